@@ -1,0 +1,1 @@
+"""Metrics, sweeps, the moment term and certificates."""

@@ -1,0 +1,1 @@
+"""Curvature, tempering, sampling, KL and evidence."""
