@@ -1,0 +1,49 @@
+"""Where the package keeps files, and how it writes them safely."""
+
+import os
+import uuid
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+PACKAGE = Path(__file__).resolve().parent
+
+
+def data_folder() -> Path:
+    """Return the folder of data sets: ``COLDPAC_DATA``, or ``data`` in the user's cache."""
+    return _folder("COLDPAC_DATA", "data")
+
+
+def store_folder() -> Path:
+    """Return the folder of results: ``COLDPAC_STORE``, or ``results`` in the user's cache."""
+    return _folder("COLDPAC_STORE", "results")
+
+
+def shipped_folder() -> Path:
+    """Return ``book/results``, inside the package in a wheel and beside it in a checkout."""
+    book = PACKAGE / "book"
+    return (book if book.is_dir() else PACKAGE.parent / "book") / "results"
+
+
+def temporary_sibling(path: Path) -> Path:
+    """Return an unused hidden name beside ``path``, from which a rename is atomic."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.tmp")
+
+
+def atomic_write(path: Path, content: bytes) -> None:
+    """Write a file, and its folders, so that a reader sees the old content or all of the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = temporary_sibling(path)
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _folder(variable: str, default: str) -> Path:
+    chosen = os.environ.get(variable)
+    return Path(chosen).expanduser().absolute() if chosen else user_cache_path("coldpac") / default
