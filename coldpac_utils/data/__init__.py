@@ -1,0 +1,18 @@
+"""Data sets, their seeded splits and their scaling. Nothing here imports torch."""
+
+from coldpac_utils.data.download import DataUnavailable
+from coldpac_utils.data.identity import Identity, identify, is_local
+from coldpac_utils.data.splits import Scaler, split_rows
+from coldpac_utils.data.tables import TABLES, Table, load_table
+
+__all__ = [
+    "TABLES",
+    "DataUnavailable",
+    "Identity",
+    "Scaler",
+    "Table",
+    "identify",
+    "is_local",
+    "load_table",
+    "split_rows",
+]

@@ -1,0 +1,23 @@
+"""What a stored result needs to know of its data, whatever the kind of set."""
+
+from typing import NamedTuple
+
+from coldpac_utils.data.tables import load_table, table_path
+
+
+class Identity(NamedTuple):
+    """A digest of a set's values, and how it departs from the published set (or ``""``)."""
+
+    fingerprint: str
+    note: str
+
+
+def is_local(name: str) -> bool:
+    """Say whether a set can be loaded without a download."""
+    return table_path(name).exists()
+
+
+def identify(name: str) -> Identity:
+    """Return the identity of a set, downloading it if it is not local."""
+    table = load_table(name)
+    return Identity(table.fingerprint, table.note)
