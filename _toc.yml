@@ -1,0 +1,6 @@
+format: jb-book
+root: book/index
+parts:
+  - caption: Reference
+    chapters:
+      - file: book/references

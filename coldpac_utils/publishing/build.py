@@ -1,0 +1,70 @@
+"""Builds the whole book, or runs one chapter."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import nbformat
+
+from coldpac_utils.publishing import PublishingError, parameters
+from coldpac_utils.publishing.destination import Destination
+from coldpac_utils.publishing.execute import Job, execute, say
+from coldpac_utils.publishing.render import render
+from coldpac_utils.publishing.sources import Book
+
+
+def build(
+    book: Book, out: Path, *, profile: str | None = None, only: Sequence[str] | None = None
+) -> Path:
+    """Execute every chapter afresh, write the HTML to `out`, and return its first page.
+
+    `only` builds a draft of some pages, listed in `_toc.yml` or not. Their links to the rest
+    cannot resolve, so Sphinx's warnings are then shown but do not fail the build.
+    """
+    pages, toc = book.pages(), book.settings("_toc.yml")
+    if only:
+        pages, toc = list(only), {"format": "jb-book", "root": only[0]}
+        if only[1:]:
+            toc["chapters"] = [{"file": page} for page in only[1:]]
+    jobs = [_job(book, page, profile) for page in pages if book.is_chapter(page)]
+    destination = Destination(out, "build")
+    destination.check(["index.html", *(f"{page}.html" for page in pages)])
+
+    # The experiments take longest, so they start first.
+    executed = execute(sorted(jobs, key=lambda job: not _is_experiment(job.notebook)))
+    say(f"Rendering {len(pages)} pages")
+    with tempfile.TemporaryDirectory(prefix="coldpac-") as scratch:
+        destination.publish(render(book, executed, Path(scratch), toc=toc, strict=not only))
+    return out / f"{pages[0]}.html"
+
+
+def run(book: Book, chapter: str, given: Sequence[tuple[str, str]], out: Path) -> Path:
+    """Execute one chapter with the given parameters, and return the notebook written to `out`."""
+    chapter = chapter.removeprefix("book/").removesuffix(".md")
+    chapters = book.chapters()
+    if chapter not in chapters:
+        raise PublishingError(
+            f"There is no chapter '{chapter}'. {parameters.suggestion(chapter, chapters)}"
+        )
+    notebook = book.notebook(chapter)
+    job = Job(chapter, notebook, parameters.resolve(chapter, notebook, given))
+    stem = chapter.replace("/", "-")
+    destination = Destination(out, f"run-{stem}")
+    destination.check([f"{stem}.ipynb"])
+
+    executed = execute([job])[chapter]
+    with tempfile.TemporaryDirectory(prefix="coldpac-") as scratch:
+        nbformat.write(executed, Path(scratch, f"{stem}.ipynb"))
+        destination.publish(Path(scratch))
+    return out / f"{stem}.ipynb"
+
+
+def _is_experiment(notebook: nbformat.NotebookNode) -> bool:
+    return "profile" in parameters.declared(notebook)
+
+
+def _job(book: Book, chapter: str, profile: str | None) -> Job:
+    notebook = book.notebook(chapter)
+    parameters.resolve(chapter, notebook, [])
+    given = [("profile", profile)] if profile is not None and _is_experiment(notebook) else []
+    return Job(chapter, notebook, parameters.resolve(chapter, notebook, given))

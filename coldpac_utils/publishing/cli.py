@@ -1,0 +1,95 @@
+"""The `coldpac` command. Each command imports what it needs, so that `--help` is instant."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from coldpac_utils import __version__
+from coldpac_utils.publishing import PublishingError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    # Take `kill` like Ctrl-C, so that kernels are stopped and scratch folders removed.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        options.command(options)
+    except (PublishingError, OSError) as error:
+        print(f"coldpac: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("coldpac: interrupted.", file=sys.stderr)
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="coldpac", description="Build and re-run the book on cold posteriors and PAC-Bayes."
+    )
+    parser.add_argument("--version", action="version", version=f"coldpac {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(action: object, name: str, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.set_defaults(command=action)
+        return added
+
+    build = command(_build, "build", "execute every chapter and build the HTML book")
+    build.add_argument(
+        "--profile", metavar="P", help="scale of the experiments: quick, cpu (default) or paper"
+    )
+    _add_out(build, "_build/html")
+
+    run = command(_run, "run", "execute one chapter under papermill")
+    run.add_argument("chapter", metavar="CHAPTER", help="for example: regression")
+    run.add_argument(
+        "-p",
+        dest="parameters",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "VALUE"),
+        help="set a parameter; for several values repeat -p, or write 0,1,2 or 0-2",
+    )
+    _add_out(run, "_build/runs")
+
+    command(_lab, "lab", "open the chapters as notebooks in JupyterLab")
+    return parser
+
+
+def _add_out(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--out",
+        type=lambda text: Path(text).expanduser(),
+        default=default,
+        metavar="DIR",
+        help="where to write (default: %(default)s)",
+    )
+
+
+def _build(options: argparse.Namespace) -> None:
+    from coldpac_utils.publishing.build import build
+    from coldpac_utils.publishing.sources import Book
+
+    index = build(Book.shipped(), options.out, profile=options.profile)
+    print(f"The book is at {index.resolve().as_uri()}")
+
+
+def _run(options: argparse.Namespace) -> None:
+    from coldpac_utils.publishing.build import run
+    from coldpac_utils.publishing.sources import Book
+
+    notebook = run(Book.shipped(), options.chapter, options.parameters, options.out)
+    print(f"The executed notebook is {notebook}")
+
+
+def _lab(options: argparse.Namespace) -> None:
+    from coldpac_utils.publishing.lab import lab
+    from coldpac_utils.publishing.sources import Book
+
+    lab(Book.shipped())

@@ -1,0 +1,1 @@
+"""Opens the chapters as notebooks in JupyterLab."""

@@ -1,0 +1,112 @@
+"""Checks a chapter's parameters before any of its work starts."""
+
+import ast
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+from nbformat import NotebookNode
+
+from coldpac_utils.publishing import PublishingError
+
+
+def declared(notebook: NotebookNode) -> dict[str, Any]:
+    """The names and defaults in the cell tagged `parameters`."""
+    for cell in notebook.cells:
+        if cell.cell_type == "code" and "parameters" in cell.metadata.get("tags", []):
+            return _literals(cell.source)
+    return {}
+
+
+def resolve(
+    chapter: str, notebook: NotebookNode, given: Sequence[tuple[str, str]]
+) -> dict[str, Any]:
+    """Turn (name, text) pairs from the command line into the values to inject."""
+    try:
+        defaults = declared(notebook)
+        _refuse_unknown((name for name, _ in given), defaults)
+        texts = {name: [text for other, text in given if other == name] for name, _ in given}
+        if "profile" in defaults:
+            return _experiment_values(chapter, defaults, texts)
+        return {name: _like(defaults[name], name, each) for name, each in texts.items()}
+    except ValueError as error:
+        raise PublishingError(f"Chapter '{chapter}': {error}") from error
+
+
+def refuse_unknown_parameters() -> None:
+    """Stop a notebook into which papermill injected a name that it does not declare.
+
+    Papermill itself only warns. Call this in the cell after the one tagged `parameters`.
+    """
+    from IPython.core.getipython import get_ipython
+
+    history = get_ipython().history_manager.input_hist_raw  # type: ignore[union-attr]
+    if len(history) > 3 and history[-2].startswith("# Parameters\n"):
+        _refuse_unknown(_assignments(history[-2]), _assignments(history[-3]))
+
+
+def suggestion(name: str, choices: Collection[str]) -> str:
+    """The sentences that follow a complaint about a misspelt name."""
+    close = get_close_matches(name, choices, n=1)
+    guess = f"Did you mean '{close[0]}'? " if close else ""
+    return f"{guess}Choose from: {', '.join(choices)}."
+
+
+def _refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            cure = suggestion(name, known) if known else "This chapter takes none."
+            raise ValueError(f"unknown parameter '{name}'. {cure}")
+
+
+def _assignments(source: str) -> dict[str, ast.expr]:
+    found = {}
+    for node in ast.parse(source).body:
+        match node:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
+                if value is not None:
+                    found[name] = value
+    return found
+
+
+def _literals(source: str) -> dict[str, Any]:
+    # A default derived from another parameter would not follow it when papermill changes it.
+    try:
+        return {name: ast.literal_eval(value) for name, value in _assignments(source).items()}
+    except (SyntaxError, ValueError) as error:
+        raise ValueError("the parameters cell may hold only `name = literal` lines.") from error
+
+
+def _experiment_values(
+    chapter: str, defaults: Mapping[str, Any], texts: Mapping[str, list[str]]
+) -> dict[str, Any]:
+    if not texts:
+        return {}
+    from coldpac_utils.experiments.parameters import validate
+
+    raw = {name: each[0] if len(each) == 1 else each for name, each in texts.items()}
+    values = validate(chapter, {**defaults, **raw})
+    # Papermill would write a tuple or a range as a string.
+    return json.loads(json.dumps({name: values[name] for name in raw}, default=list))
+
+
+def _like(default: Any, name: str, texts: list[str]) -> Any:
+    """Read the texts as a value of the default's type."""
+    if isinstance(default, list | tuple):
+        items = [item.strip() for text in texts for item in text.strip("[]").split(",")]
+        return [_like(default[0] if default else "", name, [item]) for item in items]
+    if len(texts) > 1:
+        raise ValueError(f"'{name}' takes one value, but was given {len(texts)}.")
+    [text] = texts
+    if isinstance(default, bool):
+        if text.lower() not in ("true", "false"):
+            raise ValueError(f"'{name}' must be true or false, not '{text}'.")
+        return text.lower() == "true"
+    if isinstance(default, int | float):
+        try:
+            return type(default)(text)
+        except ValueError:
+            kind = "a whole number" if isinstance(default, int) else "a number"
+            raise ValueError(f"'{name}' must be {kind}, not '{text}'.") from None
+    return text
