@@ -6,6 +6,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from coldpac_utils.locations import book_root
+
 PACKAGE = Path(__file__).resolve().parent
 
 
@@ -20,9 +22,8 @@ def store_folder() -> Path:
 
 
 def shipped_folder() -> Path:
-    """Return ``book/results``, inside the package in a wheel and beside it in a checkout."""
-    book = PACKAGE / "book"
-    return (book if book.is_dir() else PACKAGE.parent / "book") / "results"
+    """Return ``book/results``, in a checkout or a wheel."""
+    return book_root() / "book" / "results"
 
 
 def temporary_sibling(path: Path) -> Path:

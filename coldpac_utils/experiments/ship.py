@@ -1,0 +1,77 @@
+"""The maintainers' route into ``book/results``: ``python -m coldpac_utils.experiments.ship``."""
+
+import argparse
+from collections.abc import Sequence
+
+from coldpac_utils.experiments.executors import Worker
+from coldpac_utils.experiments.parameters import DATASETS, validate
+from coldpac_utils.experiments.progress import report
+from coldpac_utils.experiments.store import Store, discard
+from coldpac_utils.experiments.units import Unit, experiment_module
+from coldpac_utils.files import shipped_folder, store_folder
+
+
+def ship(
+    declared: Sequence[Unit], chosen: Sequence[Unit], *, device: str = "auto", again: bool = False
+) -> None:
+    """Copy the chosen units into ``book/results`` as they finish.
+
+    Then remove what they supersede: any other result for their data sets and seeds that is
+    undeclared or comes from other data. Choosing every unit tidies the whole experiment.
+    """
+    shipped = Store(shipped_folder())
+    worker = Worker.start(store_folder(), None if again else shipped, device)
+    if worker.code["dirty"]:
+        report("The library has uncommitted changes, and the provenance will say so")
+    fingerprints = {}
+    for entry in worker.obtain(chosen):
+        fingerprints[entry.unit.dataset] = entry.provenance["data"]["fingerprint"]
+        if entry.origin != "shipped":
+            shipped.copy_from(worker.cache, entry)
+    current = {
+        shipped.path(unit, fingerprints[unit.dataset])
+        for unit in declared
+        if unit.dataset in fingerprints
+    }
+    patterns = {
+        f"{unit.experiment}/*/*-seed*"
+        if len(chosen) == len(declared)
+        else f"{unit.experiment}/{unit.dataset}/*-seed{unit.seed}-*"
+        for unit in chosen
+    }
+    superseded = {
+        folder for pattern in patterns for folder in shipped.folder.glob(pattern)
+    } - current
+    for folder in superseded:
+        discard(folder)
+    report(f"{len(chosen)} units are in {shipped.folder}; {len(superseded)} old ones were removed")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Ship the units that an experiment's ``shipped_units()`` declares."""
+    parser = argparse.ArgumentParser(
+        prog=f"python -m {__package__}.ship",
+        description="Compute the results that the book ships, and write them to book/results.",
+    )
+    parser.add_argument("experiment", choices=DATASETS)
+    parser.add_argument("--datasets", help="only these, such as abalone,diamonds")
+    parser.add_argument("--seeds", help="only these, such as 0-4")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--again", action="store_true", help="replace results already shipped")
+    options = parser.parse_args(arguments)
+    try:
+        declared = experiment_module(options.experiment).shipped_units()
+        chosen = declared
+        for field, name in (("dataset", "datasets"), ("seed", "seeds")):
+            only = validate(options.experiment, {name: getattr(options, name)})[name]
+            if isinstance(only, list):
+                chosen = [unit for unit in chosen if getattr(unit, field) in only]
+        if not chosen:
+            raise ValueError("The book ships no unit with those data sets and seeds")
+        ship(declared, chosen, device=options.device, again=options.again)
+    except (ValueError, OSError) as error:
+        parser.exit(1, f"error: {error}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,173 @@
+"""Units of work: what an experiment declares, and how each unit gets its key.
+
+An experiment is a module of this package with a dictionary ``STAGES``. A unit holds names and
+JSON only, so it can be pickled for a worker or rebuilt from its provenance.
+"""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from operator import index
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+# The last bits of a computed grid differ between platforms, and must not change a key.
+CONFIG_DIGITS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """What a stage gives: named tables, and perhaps weights, which come back as NumPy arrays."""
+
+    tables: Mapping[str, pd.DataFrame]
+    weights: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a stage receives besides its unit.
+
+    Attributes:
+        device: A torch device that exists.
+        inputs: The outputs of ``unit.needs``, in order.
+        scratch: A folder for checkpoints, made by whoever first writes in it. It outlives an
+            interrupted attempt and goes when the unit is stored.
+    """
+
+    device: str
+    inputs: tuple[Output, ...]
+    scratch: Path
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of an experiment.
+
+    Attributes:
+        compute: A pure function of the unit's data set, seed, configuration and inputs.
+        version: Raise it when the method changes: every stored result of the stage then expires.
+        survives_edits: Keep cached results when the library is edited. For long training.
+    """
+
+    compute: Callable[["Unit", Context], Output]
+    version: int = 1
+    survives_edits: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """One stage of an experiment on one data set with one seed, after the units it ``needs``."""
+
+    experiment: str
+    stage: str
+    dataset: str
+    seed: int
+    config: Mapping[str, Any] = field(default_factory=dict)
+    needs: tuple["Unit", ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in (self.experiment, self.stage, self.dataset):
+            check_name(name)
+        if any(need.dataset != self.dataset for need in self.needs):
+            raise ValueError(f"{self} can only need units of its own data set")
+        object.__setattr__(self, "seed", index(self.seed))
+        object.__setattr__(self, "config", _plain(self.config))
+        object.__setattr__(self, "needs", tuple(self.needs))
+
+    def __str__(self) -> str:
+        return f"{self.experiment} {self.stage}, {self.dataset}, seed {self.seed}"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Unit) and digest(self.recipe()) == digest(other.recipe())
+
+    def __hash__(self) -> int:
+        return hash(digest(self.recipe()))
+
+    @property
+    def method(self) -> Stage:
+        """The stage that computes this unit."""
+        stages = experiment_module(self.experiment).STAGES
+        if self.stage not in stages:
+            raise ValueError(
+                f"{self.experiment} has no stage {self.stage!r}; choose from {', '.join(stages)}"
+            )
+        return stages[self.stage]
+
+    def recipe(self) -> dict[str, Any]:
+        """Return, as JSON, all but the data that decides the result."""
+        return {
+            "experiment": self.experiment,
+            "stage": self.stage,
+            "version": self.method.version,
+            "dataset": self.dataset,
+            "seed": self.seed,
+            "config": self.config,
+            "needs": [need.recipe() for need in self.needs],
+        }
+
+    def key(self, fingerprint: str) -> str:
+        """Return the digest of the recipe and the data's fingerprint. The device has no part."""
+        return digest({"unit": self.recipe(), "data": fingerprint})
+
+    @classmethod
+    def from_recipe(cls, recipe: Mapping[str, Any]) -> Self:
+        """Rebuild the unit that ``provenance["unit"]`` describes."""
+        fields = {name: value for name, value in recipe.items() if name not in ("version", "needs")}
+        unit = cls(**fields, needs=tuple(map(cls.from_recipe, recipe["needs"])))
+        if unit.method.version != recipe["version"]:
+            raise ValueError(
+                f"{unit} was stored by version {recipe['version']} of its method, and this is "
+                f"version {unit.method.version}. Run the experiment again"
+            )
+        return unit
+
+
+def experiment_module(name: str) -> Any:
+    """Import the module that declares an experiment."""
+    path = f"{__package__}.{check_name(name)}"
+    try:
+        module = import_module(path)
+    except ModuleNotFoundError as error:
+        if error.name != path:
+            raise
+        module = None
+    if not hasattr(module, "STAGES"):
+        raise ValueError(f"There is no experiment {name!r}: no module {path} defines STAGES")
+    return module
+
+
+def check_name(name: str) -> str:
+    """Return ``name`` if it can serve in a path on every system."""
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise ValueError(f"Name {name!r} must be lower-case letters, digits and underscores")
+    return name
+
+
+def digest(value: object) -> str:
+    """Return the SHA-256 of a JSON value, whatever the order of its keys."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and math.isfinite(value):
+        return float(f"{value:.{CONFIG_DIGITS}g}")
+    if value is None or isinstance(value, str | int):
+        return value
+    raise ValueError(
+        f"A unit's configuration cannot hold {value!r}: "
+        "use finite numbers, text, None, lists, and dictionaries with text keys"
+    )
