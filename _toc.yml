@@ -3,4 +3,6 @@ root: book/index
 parts:
   - caption: Reference
     chapters:
+      - file: book/manual/data
+      - file: book/manual/results
       - file: book/references
