@@ -1,0 +1,117 @@
+"""Running Gibbs and model-average metrics, with their Monte Carlo errors.
+
+Draws are dealt into at most 16 groups, and only each group's sums are kept. The model average's
+errors come from balanced half-samples (McCarthy, 1969): half of the groups differ from all of them
+as all of them differ from infinitely many. Unlike the jackknife, that also holds for the 0-1 error.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from scipy.linalg import hadamard
+from torch import Tensor
+
+from coldpac_utils.evaluation.metrics import calibration_gap
+from coldpac_utils.posteriors.likelihoods import Categorical, Likelihood
+from coldpac_utils.posteriors.network import widened
+
+GROUPS = 16
+
+
+class Estimate(NamedTuple):
+    value: float
+    se: float
+    bias: float = 0.0  # what more draws would remove, if it falls as 1/draws
+
+
+def _from_replicates(values: Tensor) -> Estimate:
+    """The first value uses all draws; the others are the first halves, then their complements."""
+    values = values.cpu().double()
+    if len(values) == 1:
+        return Estimate(float(values[0]), math.nan, math.nan)
+    first, second = values[1:].chunk(2)
+    se = ((first - second) / 2).square().mean().sqrt()
+    return Estimate(float(values[0]), float(se), float(values[1:].mean() - values[0]))
+
+
+def _from_draws(values: Tensor) -> Estimate:
+    values = values.cpu().double()
+    se = float(values.std()) / math.sqrt(len(values)) if len(values) > 1 else math.nan
+    return Estimate(float(values.mean()), se)
+
+
+class Averages:
+    """Takes (draws, examples, width) outputs, at most `groups` at a time."""
+
+    def __init__(self, likelihood: Likelihood, y: Tensor, max_draws: int) -> None:
+        self.likelihood, self.y = likelihood, y
+        self.groups = min(GROUPS, 2 ** int(math.log2(max_draws)))
+        self.draws = 0
+        self._gibbs: list[Tensor] = []
+
+    def add(self, outputs: Tensor) -> None:
+        """`outputs` must fit in the groups that are left in this round."""
+        if isinstance(self.likelihood, Categorical):
+            # One row per class makes the reductions over a few classes vectorise.
+            log_p = outputs.mT.contiguous().log_softmax(1)
+            log_likelihood = log_p.gather(1, self.y.expand(len(outputs), 1, -1))[:, 0]
+            loss = (log_p.max(1).indices != self.y).to(outputs.dtype)
+            values = log_p.exp_()
+        else:
+            values = (outputs - self.y).mT
+            loss = values.square().sum(1)
+            log_likelihood = self.likelihood.log_density(loss, outputs.shape[2])
+        self._gibbs.append(torch.stack([-log_likelihood.mean(1), loss.mean(1)]))
+        if self.draws == 0:
+            self._sums = values.new_zeros(self.groups, *values.shape[1:])
+            self._log_sums = log_likelihood.new_full((self.groups, len(self.y)), -math.inf)
+        start = self.draws % self.groups
+        groups = slice(start, start + len(outputs))
+        self._sums[groups] += values
+        # Sums of likelihoods stay in log space: a warm draw's would underflow.
+        self._log_sums[groups] = torch.logaddexp(self._log_sums[groups], log_likelihood)
+        self.draws += len(outputs)
+
+    def _replicates(self) -> tuple[Tensor, Tensor]:
+        """Which groups each replicate uses, and how many draws that is."""
+        used = min(self.groups, self.draws)
+        signs = torch.from_numpy(hadamard(used))
+        members = torch.cat([signs > 0, signs[1:] < 0]).to(self._sums)
+        counts = (self.draws - torch.arange(used) + self.groups - 1) // self.groups
+        return members, members @ counts.to(members)
+
+    def _nll(self, members: Tensor, counts: Tensor) -> Tensor:
+        log_sums = widened(self._log_sums[: members.shape[1]])
+        peak = log_sums.amax(0)
+        totals = (members.to(log_sums) @ (log_sums - peak).exp()).log() + peak
+        if not totals.isfinite().all():  # a half without the peak underflowed
+            totals = torch.stack([log_sums[row > 0].logsumexp(0) for row in members])
+        return counts.to(totals).log() - totals.mean(1)
+
+    def estimates(self, *, with_ece: bool = True) -> dict[str, Estimate]:
+        members, counts = self._replicates()
+        gibbs_nll, gibbs_loss = torch.cat(self._gibbs, dim=1)
+        found = {
+            "nll": _from_replicates(self._nll(members, counts)),
+            "gibbs_nll": _from_draws(gibbs_nll),
+        }
+        sums = self._sums[: members.shape[1]]
+        averages = ((row @ sums.flatten(1)).view_as(sums[0]) for row in members / counts[:, None])
+        if isinstance(self.likelihood, Categorical):
+            tops = [average.max(0) for average in averages]
+            confidence = torch.stack([top.values for top in tops]).cpu().numpy()
+            correct = torch.stack([top.indices == self.y for top in tops]).cpu()
+            found["error"] = _from_replicates(1 - correct.double().mean(1))
+            found["gibbs_error"] = _from_draws(gibbs_loss)
+            if with_ece and math.isfinite(found["nll"].value):
+                gaps = list(map(calibration_gap, confidence, correct.numpy()))
+                found["ece"] = _from_replicates(torch.tensor(gaps, dtype=torch.float64))
+        else:
+            found["rmse"] = _from_replicates(
+                torch.stack([widened(average).square().mean().sqrt() for average in averages])
+            )
+            mse = _from_draws(gibbs_loss / self.y.shape[1])
+            rmse = math.sqrt(mse.value)
+            found["gibbs_rmse"] = Estimate(rmse, mse.se / (2 * rmse) if rmse else 0.0)
+        return found

@@ -1,0 +1,145 @@
+"""A posterior's metrics across temperatures."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from coldpac_utils.evaluation.averages import Averages, Estimate
+from coldpac_utils.posteriors.arguments import fraction, positive_grid, whole
+from coldpac_utils.posteriors.isolation import isolated
+from coldpac_utils.posteriors.likelihoods import Gaussian
+from coldpac_utils.posteriors.linearised import GaussianPredictive
+from coldpac_utils.posteriors.posterior import Posterior
+from coldpac_utils.posteriors.predict import overflow_error, predictive_for
+
+_FIRST_LOOK = 4  # the fewest draws that give the half-samples anything to compare
+
+
+def sweep(
+    posterior: Posterior,
+    data: Any,
+    lams: Iterable[float],
+    draws: int | str = 100,
+    predictive: str = "sampled",
+    seed: int = 0,
+    *,
+    tolerance: float = 0.02,
+    max_draws: int = 1024,
+    batch_size: int | None = None,
+) -> pd.DataFrame:
+    """Evaluate the posterior on `data` at each λ. The same noise serves every λ.
+
+    Args:
+        data: An (x, y) pair of tensors or arrays, a Dataset or a DataLoader.
+        lams: Positive values of λ; larger is colder.
+        draws: Weight draws per λ, or ``"auto"``: draw until the model average's NLL and error
+            (or RMSE) each have \\|bias\\| + 2 standard errors within `tolerance` of their value,
+            or until `max_draws`. For a regression NLL, whose zero is arbitrary, `tolerance` is
+            in nats; the error rate is always allowed one example.
+        predictive: ``"sampled"`` runs the network on each draw. ``"linearised"`` runs its
+            first-order expansion; for regression that has a closed form, and ``draws`` is 0.
+        batch_size: Rows per pass, by default chosen to fit the device. It changes only rounding.
+
+    Returns:
+        A row per λ: ``lam``, ``draws``, ``kl``, ``nll``, ``gibbs_nll``, and ``error``,
+        ``gibbs_error``, ``ece`` or ``rmse``, ``gibbs_rmse``. Plain names describe the model
+        average; ``gibbs_`` names describe one draw, on average. Each metric has its Monte Carlo
+        standard error in ``NAME_se``, and ``nll_bias`` estimates how far more draws would lower
+        ``nll``. With ``"auto"``, ``converged`` says whether the tolerance was met.
+    """
+    require_posterior(posterior)
+    lams = positive_grid("lams", lams)
+    automatic = isinstance(draws, str) and draws == "auto"
+    limit = (
+        whole('draws, if not "auto",', draws) if not automatic else whole("max_draws", max_draws)
+    )
+    stop_at = fraction("tolerance", tolerance) if automatic else None
+    whole("seed", seed, least=0)
+    likelihood = posterior.network.likelihood
+    rows = []
+    with isolated():
+        x, y = posterior.network.examples(data)
+        source = predictive_for(posterior, x, lams, predictive, batch_size)
+        for lam in progress(lams, "sweep", "λ"):
+            tempered = posterior.at(lam)
+            if isinstance(source, GaussianPredictive) and isinstance(likelihood, Gaussian):
+                used, found = 0, _exact(source.mean - y, source.covariances[lam], likelihood)
+            else:
+                averages = Averages(likelihood, y, limit)
+                _accumulate(averages, source.outputs(tempered, seed), limit, stop_at)
+                used, found = averages.draws, averages.estimates()
+            if not all(math.isfinite(estimate.value) for estimate in found.values()):
+                raise overflow_error(lam)
+            row = {"lam": lam, "draws": used, "kl": tempered.kl()}
+            row |= {name: estimate.value for name, estimate in found.items()}
+            row |= {f"{name}_se": estimate.se for name, estimate in found.items()}
+            row["nll_bias"] = found["nll"].bias
+            if stop_at is not None:
+                row["converged"] = _within(found, stop_at, len(y))
+            rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def require_posterior(posterior: Any) -> None:
+    if not isinstance(posterior, Posterior):
+        raise TypeError(
+            f"posterior must come from fit, from_laplace or load, not be a "
+            f"{type(posterior).__name__}."
+        )
+
+
+def progress(steps: Iterable[Any], label: str, unit: str) -> Iterable[Any]:
+    """A bar for work that has taken a few seconds, where a terminal is there to show it."""
+    return tqdm(steps, desc=label, unit=unit, delay=3, leave=False, disable=None)
+
+
+def _accumulate(
+    averages: Averages, outputs: Iterator[Tensor], limit: int, tolerance: float | None
+) -> None:
+    next_look = _FIRST_LOOK if tolerance else limit
+    while averages.draws < limit:
+        left_in_round = averages.groups - averages.draws % averages.groups
+        count = min(left_in_round, min(next_look, limit) - averages.draws)
+        averages.add(torch.stack(list(islice(outputs, count))))
+        if tolerance and averages.draws == next_look:
+            found = averages.estimates(with_ece=False)
+            if _within(found, tolerance, len(averages.y)) or math.isnan(found["nll"].value):
+                return
+            # Double while the groups fill, then grow by about a quarter in whole rounds.
+            rounds = max(1, next_look // (4 * averages.groups))
+            next_look += min(next_look, rounds * averages.groups)
+
+
+def _within(found: dict[str, Estimate], tolerance: float, examples: int) -> bool:
+    if "error" in found:
+        allowed = {
+            "nll": tolerance * found["nll"].value,
+            "error": max(tolerance * found["error"].value, 1 / examples),
+        }
+    else:
+        allowed = {"nll": tolerance, "rmse": tolerance * found["rmse"].value}
+    return all(abs(found[name].bias) + 2 * found[name].se <= allowed[name] for name in allowed)
+
+
+def _exact(residuals: Tensor, covariance: Tensor, likelihood: Gaussian) -> dict[str, Estimate]:
+    """The metrics of Gaussian outputs under Gaussian noise."""
+    residuals, covariance = residuals.cpu().double(), covariance.cpu().double()
+    width = residuals.shape[1]
+    values, vectors = torch.linalg.eigh(covariance)
+    spread = values.clamp_min(0) + likelihood.noise_var
+    rotated = (residuals[:, None] @ vectors)[:, 0]
+    nll = ((2 * math.pi * spread).log() + rotated.square() / spread).sum(1).mean() / 2
+    gibbs_squares = (residuals.square().sum(1) + values.clamp_min(0).sum(1)).mean()
+    found = {
+        "nll": nll,
+        "gibbs_nll": -likelihood.log_density(gibbs_squares, width),
+        "rmse": residuals.square().mean().sqrt(),
+        "gibbs_rmse": (gibbs_squares / width).sqrt(),
+    }
+    return {name: Estimate(float(value), 0.0) for name, value in found.items()}

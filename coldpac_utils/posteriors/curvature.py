@@ -1,0 +1,115 @@
+"""The Gauss–Newton matrix Σᵢ Jᵢᵀ Hᵢ Jᵢ, reduced to each structure's blocks."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from coldpac_utils.posteriors.blocks import Block, eigenbasis
+from coldpac_utils.posteriors.gradients import Directions, Factored, Gradient, each_batch
+from coldpac_utils.posteriors.isolation import stream
+from coldpac_utils.posteriors.kronecker import kronecker_factors
+from coldpac_utils.posteriors.layers import Layers, with_exact_layers
+from coldpac_utils.posteriors.likelihoods import Categorical
+from coldpac_utils.posteriors.network import Network, widened
+
+STRUCTURES = ("isotropic", "diagonal", "kfac", "block")
+
+
+def _squares(gradient: Gradient) -> Tensor:
+    """Each weight's squared gradient, summed over examples and directions."""
+    if not isinstance(gradient, Factored):
+        return gradient.square().sum((0, 1))
+    if gradient.positions == 1:
+        upstream = gradient.upstream.square().sum((1, 2))
+        return (upstream.T @ gradient.inputs[:, 0].square()).reshape(-1)
+    return torch.stack([piece.dense().square_().sum((0, 1)) for piece in gradient.pieces()]).sum(0)
+
+
+def _squared_norm(gradient: Gradient) -> Tensor:
+    """The sum of `_squares`. With few positions, ‖Uᵀ A‖² = ⟨U Uᵀ, A Aᵀ⟩ is cheaper."""
+    if isinstance(gradient, Factored):
+        upstream, inputs = gradient.upstream.flatten(2), gradient.inputs
+        rows, columns = upstream.shape[2], inputs.shape[2]
+        if gradient.positions * (rows + columns) < rows * columns:
+            return ((upstream @ upstream.mT) * (inputs @ inputs.mT)).sum()
+    return _squares(gradient).sum()
+
+
+def _directions(network: Network, x: Tensor, mc_samples: int | None, seed: int) -> Directions:
+    likelihood = network.likelihood
+    if mc_samples is None or not isinstance(likelihood, Categorical):
+        return lambda outputs, rows: likelihood.hessian_root(outputs)
+    # Drawn for all rows at once, so the labels do not depend on the batches.
+    uniforms = torch.rand(len(x), mc_samples, generator=stream(seed, "curvature")).to(x.device)
+    return lambda outputs, rows: likelihood.sampled_root(outputs, uniforms[rows].to(outputs))
+
+
+def _kronecker_block(factors: list[Tensor], weight: Tensor, rotate_rows: bool) -> dict[str, Any]:
+    """A weight has the factors (output, input); a bias has the output factor alone."""
+    if rotate_rows:
+        row_values, left = eigenbasis(factors[0], weight)
+    else:
+        row_values, left = factors[0].diagonal().mean().cpu().double().reshape(1), None
+    if len(factors) == 1:
+        return {"curvature": row_values[:, None], "left": left}
+    column_values, right = eigenbasis(factors[1], weight)
+    return {"curvature": torch.outer(row_values, column_values), "left": left, "right": right}
+
+
+def matrix_shape(weight: Tensor) -> tuple[int, int]:
+    rows = len(weight) if weight.ndim else 1
+    return rows, weight.numel() // rows
+
+
+def fit_blocks(
+    network: Network,
+    x: Tensor,
+    structure: str,
+    *,
+    mc_samples: int | None,
+    seed: int,
+    batch_size: int | None,
+) -> tuple[Block, ...]:
+    """One block per parameter, each with a unit prior variance."""
+    directions, weights = _directions(network, x, mc_samples, seed), network.weights()
+    reduce = _squared_norm if structure == "isotropic" else _squares
+
+    def measure(layers: Layers) -> dict[str, dict[str, Any]]:
+        fields: dict[str, dict[str, Any]] = {}
+        if structure in ("kfac", "block"):
+            factors = kronecker_factors(network, layers, x, directions, batch_size)
+            for name, pair in factors.items():
+                _require_finite(*pair)
+                fields[name] = _kronecker_block(pair, weights[name], structure == "kfac")
+            layers = {}
+        totals: dict[str, Any] = {name: 0.0 for name in weights if name not in fields}
+        if not totals:
+            return fields
+        for _, gradients in each_batch(network, layers, list(totals), x, directions, batch_size):
+            for name in totals:
+                totals[name] = totals[name] + widened(reduce(gradients[name]))
+        totals = {name: total.cpu().double() for name, total in totals.items()}
+        _require_finite(*totals.values())
+        if structure == "isotropic":
+            mean = sum(totals.values()) / sum(weight.numel() for weight in weights.values())
+            return {name: {"curvature": mean} for name in weights}
+        return fields | {
+            name: {"curvature": total.reshape(matrix_shape(weights[name]))}
+            for name, total in totals.items()
+        }
+
+    fields = with_exact_layers(network, x, measure)
+    one = torch.ones((), dtype=torch.float64)
+    return tuple(
+        Block((name,), matrix_shape(weight), prior_var=one, **fields[name])
+        for name, weight in weights.items()
+    )
+
+
+def _require_finite(*tensors: Tensor) -> None:
+    if not all(tensor.isfinite().all() for tensor in tensors):
+        raise ValueError(
+            "The gradients of model are NaN or infinite on data. Scale the inputs as in "
+            "training, or convert the model with model.double()."
+        )

@@ -1,0 +1,113 @@
+"""Rewrites a model for many forward passes, and keeps a rewrite only if its outputs agree."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn import functional
+
+from coldpac_utils.posteriors import kernels
+from coldpac_utils.posteriors.network import Network, first_rows
+
+
+def _plain_module(node: fx.Node, root: nn.Module, kind: type) -> Any:
+    """The module that a node calls, if it is exactly of this kind and has no hooks."""
+    if node.op != "call_module" or len(node.args) != 1:
+        return None
+    module = root.get_submodule(str(node.target))
+    hooked = module._forward_hooks or module._forward_pre_hooks
+    return module if type(module) is kind and not hooked else None
+
+
+def _is_relu(node: fx.Node, root: nn.Module) -> bool:
+    if node.op == "call_module":
+        return _plain_module(node, root, nn.ReLU) is not None
+    return node.target in (functional.relu, torch.relu, "relu") and len(node.args) == 1
+
+
+def _is_halving_pool(node: fx.Node, root: nn.Module) -> bool:
+    if pool := _plain_module(node, root, nn.MaxPool2d):
+        settings = vars(pool)
+    elif node.target is functional.max_pool2d and node.args:
+        names = ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices")
+        settings = dict(zip(names, node.args[1:], strict=False)) | dict(node.kwargs)
+    else:
+        return False
+    return (
+        settings["kernel_size"] in (2, (2, 2))
+        and settings.get("stride") in (None, 2, (2, 2))
+        and settings.get("padding", 0) in (0, (0, 0))
+        and settings.get("dilation", 1) in (1, (1, 1))
+        and not settings.get("ceil_mode")
+        and not settings.get("return_indices")
+    )
+
+
+def _become(node: fx.Node, function: Callable[..., Tensor], *args: Any) -> None:
+    node.op, node.target, node.args, node.kwargs = "call_function", function, args, {}
+
+
+def _only_user(node: fx.Node) -> fx.Node | None:
+    return next(iter(node.users)) if len(node.users) == 1 else None
+
+
+def _rewritten(model: nn.Module) -> nn.Module:
+    """Trace the model and swap in cheaper kernels. The result shares the model's parameters."""
+    traced = fx.symbolic_trace(nn.Sequential(model))
+    for node in list(traced.graph.nodes):
+        if node.op == "call_method" and node.target == "view":
+            node.target = "reshape"  # channels-last tensors cannot be viewed flat
+        elif _is_halving_pool(node, traced) and next(model.parameters()).is_cpu:
+            _become(node, kernels.halving_max_pool, node.args[0])
+    for node in list(traced.graph.nodes):
+        user = _only_user(node)
+        relu = user if user is not None and _is_relu(user, traced) else None
+        if layer := _plain_module(node, traced, nn.Linear):
+            with traced.graph.inserting_before(node):
+                weight = traced.graph.get_attr(f"{node.target}.weight")
+                bias = None if layer.bias is None else traced.graph.get_attr(f"{node.target}.bias")
+            _become(node, kernels.linear, node.args[0], weight, bias, relu is not None)
+            if relu is not None:
+                relu.replace_all_uses_with(node)
+                traced.graph.erase_node(relu)
+        elif relu is not None and _plain_module(node, traced, nn.Conv2d):
+            pool = _only_user(relu)
+            if pool is not None and pool.target is kernels.halving_max_pool:
+                # The two commute, and pooling first leaves a quarter as much to rectify.
+                _become(relu, kernels.halving_max_pool, node)
+                _become(pool, torch.relu_, relu)
+            else:
+                _become(relu, torch.relu_, node)
+    traced.recompile()
+    return traced
+
+
+def _set_layout(model: nn.Module, layout: torch.memory_format) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d) and isinstance(module.weight, nn.Parameter):
+            module.weight.data = module.weight.data.to(memory_format=layout)
+
+
+def fast_forward(network: Network, x: Tensor) -> Callable[[Tensor], Tensor]:
+    """A quicker stand-in for `network` that follows in-place changes to its weights.
+
+    Call it while the network holds a random draw: zeros in trained weights could hide a mismatch.
+    """
+    probe = first_rows(x, 5)
+    expected = network(probe)
+    slack = 1e3 * torch.finfo(expected.dtype).eps * float(expected.abs().max())
+    layouts = [torch.channels_last, torch.contiguous_format]
+    # cuDNN's full-precision kernels are written for the default layout.
+    for layout in layouts if x.is_cpu else layouts[1:]:
+        _set_layout(network.model, layout)
+        for build in (_rewritten, lambda model: model):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    candidate = Network(build(network.model), network.likelihood, ())
+                if torch.allclose(candidate(probe), expected, rtol=0, atol=slack):
+                    return candidate
+            except Exception:  # tracing runs the user's code on proxies, which can fail in any way
+                continue
+    return network

@@ -1,0 +1,151 @@
+"""From a trained model and data to a posterior."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from coldpac_utils.posteriors.arguments import one_of, positive, whole
+from coldpac_utils.posteriors.curvature import STRUCTURES, fit_blocks
+from coldpac_utils.posteriors.evidence import evidence_optimal_variance
+from coldpac_utils.posteriors.examples import read_examples, row_hashes
+from coldpac_utils.posteriors.isolation import isolated
+from coldpac_utils.posteriors.likelihoods import Categorical, likelihood_named
+from coldpac_utils.posteriors.network import Network, first_rows, flatten, private_copy
+from coldpac_utils.posteriors.posterior import Posterior, variances_by_name
+
+
+def fit(
+    model: nn.Module,
+    data: Any,
+    likelihood: str = "classification",
+    structure: str = "kfac",
+    *,
+    prior_var: float | Mapping[str, float] | str = 1e-2,
+    prior_mean: str | nn.Module = "zero",
+    noise_var: float = 1.0,
+    mc_samples: int | None = None,
+    seed: int = 0,
+    batch_size: int | None = None,
+) -> Posterior:
+    """Fit a Laplace posterior at λ = 1, centred on the model's weights.
+
+    The curvature is the Gauss–Newton matrix summed over `data`, with the model in eval mode. The
+    model is copied and never changed. Parameters with ``requires_grad=False`` stay fixed.
+
+    Args:
+        model: Returns logits (a single one means two classes) or real predictions.
+        data: An (x, y) pair of tensors or arrays, a Dataset or a DataLoader.
+        likelihood: ``"classification"``, or ``"regression"`` with variance `noise_var`.
+        structure: ``"isotropic"``, ``"diagonal"``, ``"kfac"`` or ``"block"``. The last two
+            give a diagonal block to any parameter that has no Kronecker factors.
+        prior_var: A number, one per parameter name, or ``"evidence"`` to maximise the
+            marginal likelihood on `data`.
+        prior_mean: ``"zero"``, ``"map"`` (the model's weights), or a module with the same
+            parameters, such as a copy of the initialisation.
+        mc_samples: Estimate the curvature from this many labels per example, drawn from the
+            model with `seed`. It takes that many backward passes, not one per class.
+        batch_size: Rows per pass, by default chosen to fit the device.
+
+    >>> x = torch.tensor([[1.0], [2.0]])
+    >>> posterior = fit(nn.Linear(1, 1, bias=False), (x, x), "regression", "isotropic")
+    >>> posterior.curvature_trace()  # 1² + 2²
+    5.0
+    """
+    one_of("likelihood", likelihood, ("classification", "regression"))
+    one_of("structure", structure, STRUCTURES)
+    if mc_samples is not None:
+        mc_samples = whole("mc_samples", mc_samples)
+        if likelihood == "regression":
+            raise ValueError("mc_samples is for classification; leave it out for regression.")
+    if batch_size is not None:
+        batch_size = whole("batch_size", batch_size)
+    with isolated():
+        twin = private_copy(model)
+        names = [name for name, weight in twin.named_parameters() if weight.requires_grad]
+        network = Network(
+            twin, likelihood_named(likelihood, positive("noise_var", noise_var)), names
+        )
+        check_weights(network)
+        if isinstance(prior_var, str):
+            one_of("prior_var, if not a number,", prior_var, ("evidence",))
+        else:
+            variances_by_name(prior_var, network.names)
+        mean = flatten(network.weights().values())
+        centre = _prior_mean(prior_mean, network, mean)
+        given_x, given_y = read_examples(data)
+        x, y = network.checked(given_x, given_y)
+        _check_behaviour(network, x)
+        summed_nll = _summed_nll(network, x, y, batch_size)
+        blocks = fit_blocks(
+            network, x, structure, mc_samples=mc_samples, seed=seed, batch_size=batch_size
+        )
+    posterior = Posterior(network, blocks, mean, centre, structure, summed_nll, 1.0, mc_samples)
+    if not isinstance(prior_var, str):
+        return posterior.at(1.0, prior_var=prior_var)
+    tuned = posterior.at(1.0, prior_var=evidence_optimal_variance(posterior))
+    return replace(tuned, tuned_on=row_hashes(given_x))
+
+
+def check_weights(network: Network) -> None:
+    if not network.names:
+        raise ValueError("model has no trainable parameters: set requires_grad=True on some.")
+    for name, weight in network.model.named_parameters():
+        if not weight.isfinite().all():
+            raise ValueError(
+                f"model has NaN or infinite weights in {name!r}. Its training diverged: train "
+                "it again with a smaller step."
+            )
+
+
+def _prior_mean(prior_mean: Any, network: Network, mean: Tensor) -> Tensor:
+    if not isinstance(prior_mean, nn.Module):
+        one_of("prior_mean, if not a module,", prior_mean, ("zero", "map"))
+        return mean if prior_mean == "map" else torch.zeros_like(mean)
+    theirs = dict(prior_mean.named_parameters())
+    for name, weight in network.weights().items():
+        if name not in theirs or theirs[name].shape != weight.shape:
+            raise ValueError(
+                f"prior_mean has no parameter {name!r} of shape {tuple(weight.shape)}: give a "
+                "module of the model's architecture."
+            )
+        if not theirs[name].isfinite().all():
+            raise ValueError(f"prior_mean has NaN or infinite weights in {name!r}.")
+    return flatten(theirs[name].to(mean) for name in network.names)
+
+
+def _check_behaviour(network: Network, x: Tensor) -> None:
+    """Refuse models for which per-example curvature and losses mean nothing."""
+    rows = first_rows(x, 16)
+    outputs = network(rows)
+    slack = 1e-3 * float(outputs.abs().max())
+    if outputs.isfinite().all() and not torch.allclose(network(rows[:2]), outputs[:2], 0, slack):
+        raise ValueError(
+            "In eval mode, model's output for an example changes with the batch or from call to "
+            "call. Give BatchNorm running statistics, and let dropout follow self.training."
+        )
+    if not isinstance(network.likelihood, Categorical):
+        return
+    # Logits can lie in [0, 1] by chance, but not for weights and inputs far from the usual.
+    wild = network.holding(flatten(network.weights().values()) * -3 + 0.1)
+    both = torch.cat([outputs, wild(rows)])
+    sums_to_one = torch.allclose(both.sum(1), torch.ones_like(both[:, 0]), atol=1e-4)
+    last = list(network.model.modules())[-1]
+    squashed = isinstance(last, nn.Sigmoid) and both.shape[1] == 2 and not both[:, 0].any()
+    if both.min() >= 0 and both.max() <= 1 and (sums_to_one or squashed):
+        raise ValueError(
+            "model returns probabilities, but classification needs logits. Remove its final "
+            "softmax or sigmoid."
+        )
+
+
+def _summed_nll(network: Network, x: Tensor, y: Tensor, batch_size: int | None) -> float:
+    outputs = torch.cat([network(batch) for batch in x.split(batch_size or network.batch_size(x))])
+    if not outputs.isfinite().all():
+        raise ValueError(
+            "model gives NaN or infinite outputs on data. Scale the inputs as in training, and "
+            "check its BatchNorm statistics."
+        )
+    return -float(network.likelihood.log_likelihood(outputs, y).cpu().double().sum())

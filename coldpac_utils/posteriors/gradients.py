@@ -1,0 +1,154 @@
+"""Per-example gradients of chosen directions in output space, factored where that is exact."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+
+from coldpac_utils.posteriors.layers import (
+    Layers,
+    by_position,
+    covered_names,
+    patches,
+    run_watching,
+)
+from coldpac_utils.posteriors.network import Network, first_rows, working_floats
+
+# (outputs of a batch, its rows in the data) -> (examples, directions, width)
+Directions = Callable[[Tensor, slice], Tensor]
+
+
+@dataclass(frozen=True)
+class Factored:
+    """A weight's gradients, Σ over positions of upstream ⊗ inputs, before they are multiplied out."""
+
+    upstream: Tensor  # (examples, positions, directions, rows)
+    inputs: Tensor  # (examples, positions, columns)
+
+    @property
+    def positions(self) -> int:
+        return self.inputs.shape[1]
+
+    def dense(self) -> Tensor:
+        """(examples, directions, weights)."""
+        examples, _, directions, _ = self.upstream.shape
+        return (self.upstream.flatten(2).mT @ self.inputs).reshape(examples, directions, -1)
+
+    def pieces(self) -> Iterator["Factored"]:
+        """Runs of examples whose dense gradients are small enough to work on."""
+        floats = self.upstream[0, 0].numel() * self.inputs.shape[2]
+        count = max(1, working_floats(self.inputs.device) // floats)
+        return map(Factored, self.upstream.split(count), self.inputs.split(count))
+
+
+Gradient = Factored | Tensor  # a tensor is (examples, directions, weights)
+
+
+def _factored(
+    network: Network, layers: Layers, x: Tensor, directions: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor, dict[str, Gradient]]:
+    inputs: dict[str, Tensor] = {}
+    edges: dict[str, GradientEdge] = {}
+
+    def visit(prefix: str, layer_inputs: Tensor, layer_outputs: Tensor) -> None:
+        inputs[prefix] = patches(layers[prefix], layer_inputs.detach())
+        # An edge keeps pointing at the layer after an in-place activation overwrites its output.
+        edges[prefix] = get_gradient_edge(layer_outputs)
+
+    with torch.set_grad_enabled(bool(layers)):
+        outputs = run_watching(network, layers, x, visit)
+    vectors = directions(outputs.detach())
+    upstream = {
+        prefix: outputs.new_empty(*seen.shape[:2], vectors.shape[1], len(layers[prefix].weight))
+        for prefix, seen in inputs.items()
+    }
+    for k, vector in enumerate(vectors.unbind(1) if layers else ()):
+        found = torch.autograd.grad(outputs, list(edges.values()), vector, retain_graph=True)
+        for prefix, gradient in zip(edges, found, strict=True):
+            upstream[prefix][:, :, k] = by_position(gradient)
+    gradients: dict[str, Gradient] = {
+        name: upstream[prefix].sum(1)
+        if kind == "bias"
+        else Factored(upstream[prefix], inputs[prefix])
+        for name, (prefix, kind) in covered_names(network, layers).items()
+    }
+    return outputs.detach(), vectors, gradients
+
+
+def _vectorised(network: Network, names: list[str], x: Tensor, vectors: Tensor) -> list[Tensor]:
+    weights = network.weights()
+    chosen = {name: weights[name].detach() for name in names}
+
+    def of_example(row: Tensor, row_vectors: Tensor) -> dict[str, Tensor]:
+        pull_back = torch.func.vjp(lambda w: network.called_with(w, row[None])[0], chosen)[1]
+        return torch.func.vmap(pull_back)(row_vectors)[0]
+
+    with warnings.catch_warnings(action="ignore"):  # of operations that vmap has to loop over
+        found = torch.func.vmap(of_example)(x, vectors)
+    return [found[name].reshape(*vectors.shape[:2], -1) for name in names]
+
+
+def _looped(network: Network, names: list[str], x: Tensor, vectors: Tensor) -> list[Tensor]:
+    weights = network.weights()
+    chosen = [weights[name] for name in names]
+    found = [weight.new_zeros(*vectors.shape[:2], weight.numel()) for weight in chosen]
+    for i, row in enumerate(x):
+        # cuDNN's recurrent layers cannot be differentiated in eval mode.
+        cudnn, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+        try:
+            with torch.enable_grad():
+                outputs = network(row[None])[0]
+        finally:
+            torch.backends.cudnn.enabled = cudnn
+        for k, vector in enumerate(vectors[i] if outputs.requires_grad else ()):
+            gradients = torch.autograd.grad(
+                outputs, chosen, vector, retain_graph=True, materialize_grads=True
+            )
+            for table, gradient in zip(found, gradients, strict=True):
+                table[i, k] = gradient.reshape(-1)
+    return found
+
+
+def gradient_batch_size(network: Network, x: Tensor, directions: int, dense_weights: int) -> int:
+    floats = directions * (network.widest_activation(x) + dense_weights)
+    return max(1, 4 * working_floats(x.device) // floats)
+
+
+def each_batch(
+    network: Network,
+    layers: Layers,
+    names: list[str],
+    x: Tensor,
+    directions: Directions,
+    batch_size: int | None = None,
+) -> Iterator[tuple[Tensor, dict[str, Gradient]]]:
+    """Yield the outputs of each batch, and the gradients of `names`.
+
+    Parameters outside `layers` get one backward pass per example, which is always correct.
+    """
+    covered = covered_names(network, layers)
+    others = [name for name in names if name not in covered]
+    if batch_size is None:
+        weights = network.weights()
+        count = directions(network(first_rows(x, 2))[:1], slice(0, 1)).shape[1]
+        batch_size = gradient_batch_size(network, x, count, sum(weights[n].numel() for n in others))
+    general = _vectorised
+    for start in range(0, len(x), batch_size):
+        rows = slice(start, start + batch_size)
+        outputs, vectors, gradients = _factored(
+            network,
+            layers,
+            x[rows],
+            lambda outputs, rows=rows: directions(outputs, rows),  # type: ignore[misc]
+        )
+        if others:
+            try:
+                found = general(network, others, x[rows], vectors)
+            except (RuntimeError, AssertionError):  # vmap cannot follow every model
+                general = _looped
+                found = general(network, others, x[rows], vectors)
+            gradients.update(zip(others, found, strict=True))
+        yield outputs, gradients

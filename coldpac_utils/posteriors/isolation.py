@@ -1,0 +1,55 @@
+"""Keeps the caller's global state out of our results, and our work out of that state."""
+
+import hashlib
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import torch
+
+from coldpac_utils.posteriors.arguments import whole
+
+
+def stream(seed: int, purpose: str, device: torch.device | str = "cpu") -> torch.Generator:
+    """A generator of its own for each purpose, so a certificate never reuses a sweep's noise."""
+    digest = hashlib.sha256(f"{whole('seed', seed, least=0)} {purpose}".encode()).digest()
+    return torch.Generator(device).manual_seed(int.from_bytes(digest[:8], "little") >> 1)
+
+
+@contextmanager
+def preserved_random_state() -> Iterator[None]:
+    """Put back the global generators, which loaders and user code advance."""
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=gpus):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Full float32, no autocast, no gradients, and the random state restored afterwards.
+
+    TF32 and bfloat16 round more coarsely than a cold posterior's noise.
+    """
+    backends = torch.backends
+    with ExitStack() as stack:
+        for kernel in (
+            backends.cuda.matmul,
+            backends.cudnn.conv,  # type: ignore[attr-defined]
+            backends.cudnn.rnn,  # type: ignore[attr-defined]
+            backends.mkldnn.matmul,  # type: ignore[attr-defined]
+        ):
+            stack.callback(setattr, kernel, "fp32_precision", kernel.fp32_precision)
+            kernel.fp32_precision = "ieee"
+        for device_type in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device_type):
+                stack.enter_context(torch.autocast(device_type, enabled=False))
+        stack.enter_context(preserved_random_state())
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        yield

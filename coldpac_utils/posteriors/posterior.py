@@ -1,0 +1,170 @@
+"""The tempered Gaussian posterior that every structure shares."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from coldpac_utils.posteriors.arguments import positive, whole
+from coldpac_utils.posteriors.blocks import Block
+from coldpac_utils.posteriors.isolation import isolated
+from coldpac_utils.posteriors.network import Network
+from coldpac_utils.posteriors.predict import predict
+from coldpac_utils.posteriors.sampled import Sampler
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """A Gaussian over a model's trainable weights, with precision ``lam * curvature + 1/prior_var``.
+
+    Get one from :func:`fit`, :func:`from_laplace` or :func:`load`. It never changes, and it
+    holds its own copy of the model.
+
+    Attributes:
+        lam: Multiplies the summed log-likelihood. Larger is colder.
+        mean: The weights it is centred on, flattened in the order of `parameter_names`.
+        prior_mean: The prior's mean, in the same order.
+        structure: How the curvature was approximated.
+        mc_samples: Labels drawn per example for Monte Carlo curvature; None if it is exact.
+    """
+
+    network: Network
+    blocks: tuple[Block, ...]
+    mean: Tensor
+    prior_mean: Tensor
+    structure: str
+    summed_nll: float  # of the mean, on the data that gave the curvature
+    lam: float = 1.0
+    mc_samples: int | None = None
+    tuned_on: np.ndarray | None = None  # hashes of the rows whose evidence set the prior variance
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        """The parameters that are random, in the model's order. Frozen ones are not."""
+        return self.network.names
+
+    @property
+    def size(self) -> int:
+        """The number of random weights, d."""
+        return len(self.mean)
+
+    @property
+    def prior_var(self) -> float | dict[str, Any]:
+        """The prior's variance: one number if all weights share it, or else one per parameter."""
+        by_name = {
+            name: float(block.prior_var) if block.prior_var.ndim == 0 else block.prior_var.clone()
+            for block in self.blocks
+            for name in block.names
+        }
+        first, *others = by_name.values()
+        if isinstance(first, float) and all(isinstance(v, float) and v == first for v in others):
+            return first
+        return by_name
+
+    def at(self, lam: float, *, prior_var: float | Mapping[str, float] | None = None) -> Self:
+        """The same posterior at another λ, and optionally another prior variance. Costs nothing."""
+        tempered = replace(self, lam=positive("lam", lam))
+        if prior_var is None:
+            return tempered
+        variances = variances_by_name(prior_var, self.parameter_names)
+        blocks = []
+        for block in self.blocks:
+            shared, *different = {variances[name] for name in block.names}
+            if different:
+                raise ValueError("A full posterior is one block: give prior_var as one number.")
+            blocks.append(replace(block, prior_var=torch.tensor(shared, dtype=torch.float64)))
+        return replace(tempered, blocks=tuple(blocks), tuned_on=None)
+
+    def prior(self) -> Self:
+        """The prior, in a form that can be sampled, swept and certified. Its KL is zero."""
+        flat = torch.zeros((), dtype=torch.float64)
+        blocks = tuple(replace(b, curvature=flat, left=None, right=None) for b in self.blocks)
+        return replace(self, blocks=blocks, mean=self.prior_mean, summed_nll=math.nan)
+
+    def curvature_trace(self) -> float:
+        """The trace of the approximate Gauss–Newton matrix, summed over the examples."""
+        return sum(block.total(block.curvature) for block in self.blocks)
+
+    def mean_kl(self) -> float:
+        """The part of the KL that the distance between the means makes: Σ Δ²/(2 σπ²)."""
+        shift = self.mean.cpu().double() - self.prior_mean.cpu().double()
+        parts = shift.split([block.size for block in self.blocks])
+        return sum(
+            float((part.reshape(block.shape).square() / block.prior_var).sum()) / 2
+            for block, part in zip(self.blocks, parts, strict=True)
+        )
+
+    def kl(self) -> float:
+        """KL(posterior ‖ prior) in nats, computed in float64."""
+        return self.mean_kl() + sum(block.covariance_kl(self.lam) for block in self.blocks)
+
+    def log_evidence(self) -> float:
+        """Laplace's estimate of ln ∫ p(data | w)^λ π(w) dw; at λ = 1, the marginal likelihood."""
+        log_det = sum(block.total(block.sharpening(self.lam).log1p()) for block in self.blocks)
+        return -self.lam * self.summed_nll - self.mean_kl() - log_det / 2
+
+    def sample(self, count: int, *, seed: int = 0) -> Tensor:
+        """Draw (count, d) weights: the same that `predict` and `sweep` use for this seed."""
+        count = whole("count", count)
+        with isolated():
+            return self.mean + torch.stack(list(islice(Sampler(self).each_offset(seed), count)))
+
+    def predict(
+        self,
+        x: Any,
+        *,
+        draws: int = 100,
+        seed: int = 0,
+        predictive: str = "sampled",
+        batch_size: int | None = None,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """Average the predictions of `draws` networks, sampled or ``"linearised"``.
+
+        Returns:
+            For classification, (n, classes) probabilities. For regression, the mean and the
+            variance of a new target, each (n, outputs); the variance includes ``noise_var``.
+        """
+        with isolated():
+            return predict(self, x, draws, seed, predictive, batch_size)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the posterior, with all of the model's weights, as one safetensors file."""
+        from coldpac_utils.posteriors.storage import save  # storage builds Posteriors
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        prior_var = self.prior_var
+        prior = f"{prior_var:.3g}" if isinstance(prior_var, float) else "per parameter"
+        curvature = "exact curvature"
+        if self.mc_samples is not None:
+            curvature = f"Monte Carlo curvature ({self.mc_samples} per example)"
+        weights: Counter[bool] = Counter()
+        for block in self.blocks:
+            weights[block.left is None and block.right is None] += block.size
+        fallback = ""
+        if self.structure in ("kfac", "block") and weights[True]:
+            fallback = f" ({weights[True]:,} in diagonal blocks)"
+        return (
+            f"<Posterior: {self.structure}, {self.network.likelihood.name}, {self.size:,} weights"
+            f"{fallback}, {curvature}, lam={self.lam:.3g}, prior_var={prior}>"
+        )
+
+
+def variances_by_name(prior_var: Any, names: tuple[str, ...]) -> dict[str, float]:
+    if not isinstance(prior_var, Mapping):
+        return dict.fromkeys(names, positive("prior_var", prior_var))
+    if set(prior_var) != set(names):
+        missing, unknown = set(names) - set(prior_var), set(prior_var) - set(names)
+        raise ValueError(
+            f"prior_var needs one value for each trainable parameter. Missing: {sorted(missing)}; "
+            f"unknown or frozen: {sorted(unknown)}."
+        )
+    return {name: positive(f"prior_var[{name!r}]", prior_var[name]) for name in names}

@@ -1,0 +1,69 @@
+"""Model averages for new inputs."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from coldpac_utils.posteriors.arguments import one_of, whole
+from coldpac_utils.posteriors.examples import as_tensor
+from coldpac_utils.posteriors.likelihoods import Categorical
+from coldpac_utils.posteriors.linearised import (
+    MAX_COVARIANCE_WIDTH,
+    GaussianPredictive,
+    TangentPredictive,
+)
+from coldpac_utils.posteriors.network import first_rows, widened
+from coldpac_utils.posteriors.sampled import SampledPredictive
+
+if TYPE_CHECKING:
+    from coldpac_utils.posteriors.posterior import Posterior
+
+Predictive = SampledPredictive | GaussianPredictive | TangentPredictive
+
+
+def predictive_for(
+    posterior: "Posterior", x: Tensor, lams: Sequence[float], kind: str, batch_size: int | None
+) -> Predictive:
+    """Do once the work that every λ in `lams` shares."""
+    one_of("predictive", kind, ("sampled", "linearised"))
+    if batch_size is not None:
+        batch_size = whole("batch_size", batch_size)
+    if kind == "sampled":
+        return SampledPredictive(posterior, x, batch_size)
+    if posterior.network(first_rows(x, 2)).shape[1] <= MAX_COVARIANCE_WIDTH:
+        return GaussianPredictive(posterior, x, lams, batch_size)
+    return TangentPredictive(posterior, x, batch_size)
+
+
+def overflow_error(lam: float) -> OverflowError:
+    return OverflowError(
+        f"At lam={lam:g} the sampled networks give NaN or infinite outputs. Use a smaller "
+        "prior_var or a larger lam, or convert the model with model.double()."
+    )
+
+
+def predict(
+    posterior: "Posterior", x: Any, draws: int, seed: int, kind: str, batch_size: int | None
+) -> Tensor | tuple[Tensor, Tensor]:
+    draws = whole("draws", draws)
+    x = posterior.network.inputs(as_tensor(x, "The inputs in x"), "x")
+    likelihood = posterior.network.likelihood
+    predictive = predictive_for(posterior, x, [posterior.lam], kind, batch_size)
+    if isinstance(predictive, GaussianPredictive) and not isinstance(likelihood, Categorical):
+        variance = predictive.covariances[posterior.lam].diagonal(dim1=1, dim2=2)
+        return predictive.mean, variance + likelihood.noise_var
+    mean: Any = 0.0
+    squares: Any = 0.0
+    for count, outputs in enumerate(islice(predictive.outputs(posterior, seed), draws), 1):
+        value = widened(outputs.softmax(1) if isinstance(likelihood, Categorical) else outputs)
+        step = value - mean  # Welford's update: a cold posterior's spread survives rounding
+        mean = mean + step / count
+        squares = squares + step * (value - mean)
+    if not torch.isfinite(mean).all():
+        raise overflow_error(posterior.lam)
+    if isinstance(likelihood, Categorical):
+        return mean.to(posterior.mean)
+    return mean.to(posterior.mean), (squares / draws + likelihood.noise_var).to(posterior.mean)

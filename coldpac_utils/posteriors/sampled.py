@@ -1,0 +1,74 @@
+"""The sampled predictive: the network itself, run on draws of its weights."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from coldpac_utils.posteriors.fast_forward import fast_forward
+from coldpac_utils.posteriors.isolation import isolated, stream
+
+if TYPE_CHECKING:
+    from coldpac_utils.posteriors.posterior import Posterior
+
+
+class Sampler:
+    """Turns standard normal noise into weights."""
+
+    def __init__(self, posterior: "Posterior") -> None:
+        self.mean, self.blocks = posterior.mean, posterior.blocks
+        self.sizes = [block.size for block in self.blocks]
+        self.deviation = torch.cat(
+            [
+                block.variance(posterior.lam).sqrt().to(self.mean).expand(block.shape).reshape(-1)
+                for block in self.blocks
+            ]
+        )
+
+    def offsets(self, generator: torch.Generator, *count: int) -> Tensor:
+        """Draws minus the mean, shaped (*count, d)."""
+        noise = self.mean.new_empty(*count, len(self.mean)).normal_(generator=generator)
+        noise *= self.deviation
+        for block, part in zip(self.blocks, noise.split(self.sizes, dim=-1), strict=True):
+            if block.left is not None or block.right is not None:
+                part.copy_(block.from_basis(part.reshape(*count, *block.shape)).flatten(-2))
+        return noise
+
+    def each_offset(self, seed: int) -> Iterator[Tensor]:
+        """One draw after another. The noise depends on the seed alone, so every λ shares it."""
+        generator = stream(seed, "weights", self.mean.device)
+        while True:
+            yield self.offsets(generator)
+
+
+class SampledPredictive:
+    """Runs a posterior, or the same one at another λ, on fixed inputs."""
+
+    def __init__(self, posterior: "Posterior", x: Tensor, batch_size: int | None = None) -> None:
+        sampler = Sampler(posterior)
+        self._flat = posterior.mean + sampler.offsets(stream(0, "probe", x.device))
+        network = posterior.network.holding(self._flat)
+        self._batches = x.split(batch_size or network.batch_size(x))
+        self._forward = fast_forward(network, x)
+        self._weights = list(network.weights().values())
+        self._views = list(network.unflatten(self._flat).values())
+
+    def outputs(self, posterior: "Posterior", seed: int) -> Iterator[Tensor]:
+        """Endless (examples, width) outputs, one per draw. Only one draw is held at a time."""
+        for offset in Sampler(posterior).each_offset(seed):
+            torch.add(posterior.mean, offset, out=self._flat)
+            for weight, view in zip(self._weights, self._views, strict=True):
+                weight.data.copy_(view)
+            yield torch.cat([self._forward(batch) for batch in self._batches])
+
+
+def sampled_outputs(posterior: "Posterior", x: Tensor, *, seed: int = 0) -> Iterator[Tensor]:
+    """`SampledPredictive.outputs` for callers that run their own code between draws."""
+    with isolated():
+        predictive = SampledPredictive(posterior, posterior.network.inputs(x, "x"))
+    draws = predictive.outputs(posterior, seed)
+    while True:
+        with isolated():
+            outputs = next(draws)
+        yield outputs
