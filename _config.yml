@@ -20,12 +20,22 @@ html:
 
 sphinx:
   recursive_update: true
-  extra_extensions:
-    - sphinx_proof
-    - sphinx-mathjax-offline
-    - sphinx.ext.autodoc
-    - sphinx.ext.napoleon
   config:
+    # The whole list, in order to leave out Thebe, which raises a script error on every page.
+    extensions:
+      - jupyter_book
+      - myst_nb
+      - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
+      - sphinx-mathjax-offline
+      - sphinx_book_theme
+      - sphinx_comments
+      - sphinx_copybutton
+      - sphinx_design
+      - sphinx_external_toc
+      - sphinx_proof
+      - sphinx_togglebutton
+      - sphinxcontrib.bibtex
     language: en
     bibtex_reference_style: author_year
     myst_heading_anchors: 3
@@ -34,5 +44,7 @@ sphinx:
     html_static_path: [book/_static]
     html_css_files: [book.css]
     html_show_copyright: false
+    mathjax3_config:
+      chtml: {matchFontHeight: false} # the same size whichever serif font the reader has
     html_theme_options:
       navbar_persistent: [] # else two search bars

@@ -3,6 +3,8 @@ root: book/index
 parts:
   - caption: Reference
     chapters:
+      - file: book/manual/install
+      - file: book/manual/rerunning
       - file: book/manual/data
       - file: book/manual/results
       - file: book/references

@@ -8,9 +8,10 @@ import nbformat
 
 from coldpac_utils.publishing import PublishingError, parameters
 from coldpac_utils.publishing.destination import Destination
-from coldpac_utils.publishing.execute import Job, execute, say
+from coldpac_utils.publishing.execute import Job, execute
 from coldpac_utils.publishing.render import render
 from coldpac_utils.publishing.sources import Book
+from coldpac_utils.publishing.terminal import say
 
 
 def build(
@@ -28,10 +29,11 @@ def build(
             toc["chapters"] = [{"file": page} for page in only[1:]]
     jobs = [_job(book, page, profile) for page in pages if book.is_chapter(page)]
     destination = Destination(out, "build")
-    destination.check(["index.html", *(f"{page}.html" for page in pages)])
+    destination.check([*(f"{page}.html" for page in pages), "search.html", "_static/basic.css"])
 
     # The experiments take longest, so they start first.
-    executed = execute(sorted(jobs, key=lambda job: not _is_experiment(job.notebook)))
+    jobs.sort(key=lambda job: not parameters.is_experiment(job.name, job.notebook))
+    executed = execute(jobs)
     say(f"Rendering {len(pages)} pages")
     with tempfile.TemporaryDirectory(prefix="coldpac-") as scratch:
         destination.publish(render(book, executed, Path(scratch), toc=toc, strict=not only))
@@ -59,12 +61,8 @@ def run(book: Book, chapter: str, given: Sequence[tuple[str, str]], out: Path) -
     return out / f"{stem}.ipynb"
 
 
-def _is_experiment(notebook: nbformat.NotebookNode) -> bool:
-    return "profile" in parameters.declared(notebook)
-
-
 def _job(book: Book, chapter: str, profile: str | None) -> Job:
     notebook = book.notebook(chapter)
-    parameters.resolve(chapter, notebook, [])
-    given = [("profile", profile)] if profile is not None and _is_experiment(notebook) else []
+    scaled = profile is not None and parameters.is_experiment(chapter, notebook)
+    given = [("profile", str(profile))] if scaled else []
     return Job(chapter, notebook, parameters.resolve(chapter, notebook, given))

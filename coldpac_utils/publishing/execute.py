@@ -1,8 +1,6 @@
 """Runs notebooks through papermill, with their progress on the terminal."""
 
 import logging
-import re
-import sys
 import tempfile
 import time
 from collections.abc import Mapping
@@ -17,6 +15,7 @@ from nbformat import NotebookNode
 
 from coldpac_utils.publishing import PublishingError
 from coldpac_utils.publishing.kernel import Kernels, cores
+from coldpac_utils.publishing.terminal import Progress, without_colour
 
 
 @dataclass(frozen=True)
@@ -45,31 +44,10 @@ def execute(jobs: list[Job]) -> dict[str, NotebookNode]:
             kernels.stop()
 
 
-def say(line: str) -> None:
-    sys.stderr.write(f"{line}\n")  # one write, so that two chapters' lines never interleave
-    sys.stderr.flush()
-
-
-class _Progress:
-    """Passes what a notebook writes to stderr on to the terminal, line by line."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._pending = ""
-
-    def write(self, text: str) -> None:
-        *lines, self._pending = re.split(r"[\r\n]", self._pending + text)
-        for line in filter(str.strip, lines):
-            say(f"[{self._name}] {line}")
-
-    def flush(self) -> None:
-        """Papermill flushes after every message, which may end in the middle of a line."""
-
-
 def _execute(job: Job, kernels: Kernels, number: int) -> NotebookNode:
     if kernels.stopped:
         raise PublishingError(f"Chapter '{job.name}' was not started.")
-    progress, start = _Progress(job.name), time.monotonic()
+    progress, start = Progress(job.name), time.monotonic()
     progress.write("executing\n")
     try:
         notebook = papermill.execute_notebook(
@@ -99,7 +77,7 @@ def _execute(job: Job, kernels: Kernels, number: int) -> NotebookNode:
 
 
 def _describe(name: str, error: papermill.PapermillExecutionError) -> str:
-    traceback = re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(error.traceback))
+    traceback = without_colour("\n".join(error.traceback))
     with tempfile.NamedTemporaryFile(
         "w", encoding="utf-8", prefix="coldpac-", suffix=".log", delete=False
     ) as log:

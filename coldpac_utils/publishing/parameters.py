@@ -1,8 +1,9 @@
 """Checks a chapter's parameters before any of its work starts."""
 
 import ast
-import json
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
@@ -11,23 +12,32 @@ from nbformat import NotebookNode
 from coldpac_utils.publishing import PublishingError
 
 
-def declared(notebook: NotebookNode) -> dict[str, Any]:
+def declared(chapter: str, notebook: NotebookNode) -> dict[str, Any]:
     """The names and defaults in the cell tagged `parameters`."""
-    for cell in notebook.cells:
-        if cell.cell_type == "code" and "parameters" in cell.metadata.get("tags", []):
-            return _literals(cell.source)
-    return {}
+    cells = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
+    # A default derived from another parameter would not follow it when papermill changes it.
+    try:
+        assigned = _assignments(cells[0].source) if cells else {}
+        return {name: ast.literal_eval(value) for name, value in assigned.items()}
+    except (SyntaxError, ValueError) as error:
+        raise PublishingError(
+            f"Chapter '{chapter}': the parameters cell may hold only `name = literal` lines."
+        ) from error
+
+
+def is_experiment(chapter: str, notebook: NotebookNode) -> bool:
+    return "profile" in declared(chapter, notebook)
 
 
 def resolve(
     chapter: str, notebook: NotebookNode, given: Sequence[tuple[str, str]]
 ) -> dict[str, Any]:
     """Turn (name, text) pairs from the command line into the values to inject."""
+    defaults = declared(chapter, notebook)
     try:
-        defaults = declared(notebook)
         _refuse_unknown((name for name, _ in given), defaults)
         texts = {name: [text for other, text in given if other == name] for name, _ in given}
-        if "profile" in defaults:
+        if is_experiment(chapter, notebook):
             return _experiment_values(chapter, defaults, texts)
         return {name: _like(defaults[name], name, each) for name, each in texts.items()}
     except ValueError as error:
@@ -70,25 +80,14 @@ def _assignments(source: str) -> dict[str, ast.expr]:
     return found
 
 
-def _literals(source: str) -> dict[str, Any]:
-    # A default derived from another parameter would not follow it when papermill changes it.
-    try:
-        return {name: ast.literal_eval(value) for name, value in _assignments(source).items()}
-    except (SyntaxError, ValueError) as error:
-        raise ValueError("the parameters cell may hold only `name = literal` lines.") from error
-
-
 def _experiment_values(
     chapter: str, defaults: Mapping[str, Any], texts: Mapping[str, list[str]]
 ) -> dict[str, Any]:
-    if not texts:
-        return {}
-    from coldpac_utils.experiments.parameters import validate
+    from coldpac_utils.experiments.parameters import validate  # loads pandas
 
-    raw = {name: each[0] if len(each) == 1 else each for name, each in texts.items()}
+    raw = {name: ",".join(each) for name, each in texts.items()}
     values = validate(chapter, {**defaults, **raw})
-    # Papermill would write a tuple or a range as a string.
-    return json.loads(json.dumps({name: values[name] for name in raw}, default=list))
+    return {name: values[name] for name in raw}
 
 
 def _like(default: Any, name: str, texts: list[str]) -> Any:
@@ -104,9 +103,9 @@ def _like(default: Any, name: str, texts: list[str]) -> Any:
             raise ValueError(f"'{name}' must be true or false, not '{text}'.")
         return text.lower() == "true"
     if isinstance(default, int | float):
-        try:
-            return type(default)(text)
-        except ValueError:
-            kind = "a whole number" if isinstance(default, int) else "a number"
-            raise ValueError(f"'{name}' must be {kind}, not '{text}'.") from None
+        with suppress(ValueError):
+            if math.isfinite(number := type(default)(text)):
+                return number
+        kind = "a whole number" if isinstance(default, int) else "a number"
+        raise ValueError(f"'{name}' must be {kind}, not '{text}'.")
     return text

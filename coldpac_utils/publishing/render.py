@@ -1,5 +1,7 @@
 """Turns executed notebooks and plain pages into HTML with Jupyter Book."""
 
+import os
+import re
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -12,6 +14,7 @@ from nbformat import NotebookNode
 
 from coldpac_utils.publishing import PublishingError
 from coldpac_utils.publishing.sources import Book
+from coldpac_utils.publishing.terminal import say, without_colour
 
 
 def render(
@@ -32,15 +35,29 @@ def render(
     command += ["build", str(staged), "--path-output", str(scratch), "-q"]
     if strict:
         command += ["-W", "--keep-going"]
-    result = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
-    # Jupyter Book ends Sphinx's messages with a traceback of its own.
-    messages = result.stderr.split("Traceback (most recent call last)")[0].strip() or result.stderr
-    messages = messages.replace(str(staged), "book").replace(".ipynb:", ".md:")
+    result = subprocess.run(
+        command,
+        env=os.environ | {"PYTHONIOENCODING": "utf-8"},
+        capture_output=True,
+        encoding="utf-8",
+    )
+    messages = _readable(result.stderr, staged)
     if result.returncode != 0:
         raise PublishingError(f"The pages did not build:\n{messages}")
     if messages:
-        print(messages, file=sys.stderr)
+        say(messages)
     return scratch / "_build" / "html"
+
+
+def _readable(log: str, staged: Path) -> str:
+    """Sphinx's messages, pointing at the sources instead of their staged copies."""
+    # Jupyter Book follows them with a traceback of its own.
+    log = without_colour(log).split("Traceback (most recent call last)")[0].strip() or log
+    for folder in (staged.resolve(), staged):
+        log = log.replace(str(folder), "book")
+    # MyST-NB reports 10,000 × cell + line.
+    log = re.sub(r"\.ipynb:(\d+)(\d{4})", lambda m: f".md, cell {m[1]}, line {int(m[2])}", log)
+    return log.replace(".ipynb:", ".md:")
 
 
 def _stage(
@@ -48,9 +65,10 @@ def _stage(
 ) -> None:
     book.copy_to(staged)
     for chapter, notebook in executed.items():
-        (staged / f"{chapter}.md").unlink()
         nbformat.write(notebook, staged / f"{chapter}.ipynb")
     config = book.settings("_config.yml")
+    # The .md files stay, unread, so that links to them resolve.
+    config["exclude_patterns"] = config.get("exclude_patterns", []) + [f"{c}.md" for c in executed]
     config["execute"] = config.get("execute", {}) | {"execute_notebooks": "off"}
     for name, settings in {"_config.yml": config, "_toc.yml": toc}.items():
         (staged / name).write_text(yaml.safe_dump(settings), encoding="utf-8")
