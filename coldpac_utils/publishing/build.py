@@ -9,6 +9,7 @@ import nbformat
 from coldpac_utils.publishing import PublishingError, parameters
 from coldpac_utils.publishing.destination import Destination
 from coldpac_utils.publishing.execute import Job, execute
+from coldpac_utils.publishing.glue import fill_in_glued_text
 from coldpac_utils.publishing.render import render
 from coldpac_utils.publishing.sources import Book
 from coldpac_utils.publishing.terminal import say
@@ -55,6 +56,7 @@ def run(book: Book, chapter: str, given: Sequence[tuple[str, str]], out: Path) -
     destination.check([f"{stem}.ipynb"])
 
     executed = execute([job])[chapter]
+    fill_in_glued_text(executed)
     with tempfile.TemporaryDirectory(prefix="coldpac-") as scratch:
         nbformat.write(executed, Path(scratch, f"{stem}.ipynb"))
         destination.publish(Path(scratch))

@@ -47,6 +47,7 @@ class Kernels:
                         "extra_arguments": [
                             "--HistoryManager.enabled=False",
                             "--InteractiveShellApp.ignore_cwd=True",
+                            "--log-level=CRITICAL",  # else it may report its own shutdown as an error
                         ],
                     }
                 )

@@ -8,7 +8,12 @@ from pathlib import Path
 from coldpac_utils.publishing.sources import Book
 from coldpac_utils.publishing.terminal import say
 
-_VIEWERS = {"markdown": "Jupytext Notebook", "myst": "Jupytext Notebook"}
+_SETTINGS = {
+    "@jupyterlab/docmanager-extension:plugin": {
+        "defaultViewers": {"markdown": "Jupytext Notebook", "myst": "Jupytext Notebook"}
+    },
+    "@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False},
+}
 
 
 def lab(book: Book) -> None:
@@ -19,17 +24,13 @@ def lab(book: Book) -> None:
     with tempfile.TemporaryDirectory(prefix="coldpac-") as settings:
         overrides = Path(settings, "labconfig", "default_setting_overrides.json")
         overrides.parent.mkdir()
-        overrides.write_text(
-            json.dumps({"@jupyterlab/docmanager-extension:plugin": {"defaultViewers": _VIEWERS}})
-        )
+        overrides.write_text(json.dumps(_SETTINGS))
         searched = [settings, os.environ.get("JUPYTER_CONFIG_PATH")]
         os.environ["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, searched))
         arguments = [
             f"--ServerApp.root_dir={folder}",
             "--ServerApp.kernel_spec_manager_class=coldpac_utils.publishing.kernel.OwnKernelSpecs",
             f"--LabApp.default_url=/lab/tree/{book.pages()[0]}.md",
-            "--LabApp.news_url=None",
-            "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         ]
         if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container
             arguments.append("--allow-root")

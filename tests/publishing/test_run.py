@@ -17,15 +17,18 @@ time.sleep(3600)"""
 def test_run_injects_parameters_on_this_interpreters_kernel(tiny, foreign_kernel):
     tiny.chapter(
         "regression",
+        "from myst_nb import glue; glue('share', 1 / 3, display=False)",
         "import sys; print(datasets, seeds, profile, sys.prefix)",
         parameters="datasets = None\nseeds = None  # a = b confuses papermill\nprofile = 'cpu'",
+        prose="It is {glue:text}`share:.0%`.",
     )
     options = ["-p", "datasets", "abalone", "-p", "seeds", "0", "--out", "à {part}"]
     result = tiny.coldpac("run", "regression", *options)
     assert result.returncode == 0, result.stderr
     assert "unknown parameter" not in result.stderr
     notebook = nbformat.read("à {part}/regression.ipynb", as_version=4)
-    assert notebook.cells[-1].outputs[0].text == f"['abalone'] [0] cpu {sys.prefix}\n"
+    assert notebook.cells[-1].source == "It is 33%."
+    assert notebook.cells[-2].outputs[0].text == f"['abalone'] [0] cpu {sys.prefix}\n"
 
 
 def test_a_misspelt_parameter_is_one_line_and_no_work(tiny):
