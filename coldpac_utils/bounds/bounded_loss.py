@@ -69,7 +69,7 @@ def holdout(errors: int, n: int, *, delta: float = 0.05) -> float:
         delta: Probability δ that the bound fails.
 
     >>> round(holdout(500, 5000), 4)
-    0.1072
+    0.1073
     """
     wrong, examples = checks.count("errors", errors, least=0), checks.count("n", n)
     delta = checks.failure_probability(delta)

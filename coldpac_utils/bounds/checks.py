@@ -43,8 +43,8 @@ def count(name: str, value: int, *, least: int = 1) -> float:
     return _number(name, value, lambda v: v >= least and v.is_integer(), expected)
 
 
-def failure_probability(delta: float) -> float:
-    return _number("delta", delta, lambda v: 0 < v < 1, "a probability strictly between 0 and 1")
+def failure_probability(delta: float, name: str = "delta") -> float:
+    return _number(name, delta, lambda v: 0 < v < 1, "a probability strictly between 0 and 1")
 
 
 def lams(lam: ArrayLike) -> NDArray[np.float64]:

@@ -1,0 +1,89 @@
+import pytest
+import sympy as sp
+
+from coldpac_utils.theory import check
+from coldpac_utils.theory.symbols import delta, lam, n
+
+x, y = sp.symbols("x y", real=True)
+k = sp.Symbol("k", integer=True)
+f = sp.Function("f")
+
+
+@pytest.mark.parametrize(
+    ("lhs", "rhs"),
+    [
+        ((x + y) ** 2, x**2 + 2 * x * y + y**2),
+        (sp.sin(x) ** 2 + sp.cos(x) ** 2, 1),
+        (sp.sqrt(lam**2), lam),
+        (sp.log(1 + 1 / lam), sp.log(1 + lam) - sp.log(lam)),
+        (0.1 * x + 0.2 * x, 0.3 * x),
+        (sp.Sum(k, (k, 1, n)), n * (n + 1) / 2),
+        (sp.Integral(sp.exp(-lam * x), (x, 0, sp.oo)), 1 / lam),
+        ((x**2 - 1) / (x - 1), x + 1),
+        ((f(x) + 1) ** 2, f(x) ** 2 + 2 * f(x) + 1),
+        (sp.oo, sp.oo),
+    ],
+)
+def test_identities_hold(lhs, rhs):
+    verdict = check(lhs, rhs)
+    assert verdict and str(verdict) == "holds" and verdict.counter_example is None
+
+
+@pytest.mark.parametrize(
+    ("lhs", "rhs"),
+    [
+        ((x + y) ** 2, x**2 + y**2),
+        (sp.sqrt(x**2), x),
+        (sp.log(x**2), 2 * sp.log(x)),
+        (x + sp.Rational(1, 10**40), x),
+        (sp.exp(sp.I * x), sp.exp(-sp.I * x)),
+        (sp.Min(lam, 20), lam),
+        ((-1) ** n, 1),
+        (x, y),
+        (1, 2),
+        (sp.oo, 2),
+    ],
+)
+def test_a_counter_example_is_real(lhs, rhs):
+    verdict = check(lhs, rhs)
+    assert not verdict and verdict.status == "fails"
+    assert sp.simplify(sp.sympify(lhs - rhs).subs(verdict.counter_example)) != 0
+
+
+def test_counter_examples_stay_in_the_domain():
+    point = check(lam * n * delta, lam + n + delta).counter_example
+    assert point[lam] > 0 and point[n].is_Integer and point[n] > 0 and 0 < point[delta] < 1
+
+
+@pytest.mark.parametrize(
+    ("lhs", "rhs"),
+    [
+        (sp.Min(lam, 10**6), lam),  # false, but not at any point tried
+        (sp.atan(lam) + sp.atan(1 / lam), sp.pi / 2),  # true, but SymPy cannot show it
+        (f(x), f(-x)),
+        (sp.IndexedBase("a")[k], 0),
+    ],
+)
+def test_neither_proof_nor_counter_example_is_undecided(lhs, rhs):
+    verdict = check(lhs, rhs)
+    assert not verdict and verdict.status == "undecided" and "no proof" in str(verdict)
+
+
+def test_a_tiny_difference_is_shown():
+    assert "1.00E-40" in str(check(sp.pi + sp.Rational(1, 10**40), sp.pi)).upper()
+
+
+@pytest.mark.parametrize("lhs", ["x + 1", None, sp.eye(2), sp.Eq(x, 1), x < 1, [x], True])
+def test_what_is_not_a_scalar_expression_is_refused(lhs):
+    with pytest.raises(TypeError, match=r"^lhs must be"):
+        check(lhs, 1)
+
+
+def test_nan_is_refused():
+    with pytest.raises(ValueError, match=r"^lhs is not a number"):
+        check(float("nan"), float("nan"))
+
+
+def test_two_symbols_with_one_name_are_pointed_out():
+    with pytest.raises(ValueError, match="Two different symbols are called 'n'"):
+        check(sp.Symbol("n"), n)
