@@ -37,6 +37,7 @@ sphinx:
       - sphinx_togglebutton
       - sphinxcontrib.bibtex
     language: en
+    bibtex_default_style: plain
     bibtex_reference_style: author_year
     myst_heading_anchors: 3
     nb_execution_raise_on_error: true

@@ -47,7 +47,7 @@ class Kernels:
                         "extra_arguments": [
                             "--HistoryManager.enabled=False",
                             "--InteractiveShellApp.ignore_cwd=True",
-                            "--log-level=CRITICAL",  # else it may report its own shutdown as an error
+                            "--log-level=CRITICAL",  # else its shutdown may be logged as an error
                         ],
                     }
                 )
