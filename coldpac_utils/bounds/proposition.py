@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +36,7 @@ class BoundTerms:
 
 
 def approximate(
-    lam: ArrayLike,
+    lam: float | Sequence[float] | np.ndarray,
     *,
     n: int,
     d: int,
@@ -83,8 +84,8 @@ def approximate(
     Raises:
         ValueError: If any λ is at or beyond the limit, which the message states.
 
-    >>> bound = approximate(2.0, n=100, d=50, h=400, rss=20, prior_var=0.01, grad_var=0.08,
-    ...                     oracle_dist2=3, mean_dist2=0.5)
+    >>> bound = approximate(2.0, n=100, d=50, h=400, rss=20, prior_var=0.01,
+    ...                     grad_var=0.08, oracle_dist2=3, mean_dist2=0.5)
     >>> round(bound.moment, 4), round(bound.total, 4)
     (0.6667, 1.8441)
     """

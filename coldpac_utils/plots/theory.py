@@ -33,13 +33,12 @@ def best_lam(lams: ArrayLike, bounds: Curves, complexities: Curves) -> Figure:
     _draw(left, lams, bounds)
     for values in bounds.values():
         _mark_minimum(left, lams, values)
-    left.set(ylabel="Catoni's bound", ylim=(0, 1.3))
-    left.set_yticks(np.linspace(0, 1, 6))
+    left.set(ylabel="Catoni's bound", ylim=(0, 1))
     _draw(right, lams, complexities)
     right.set(yscale="log", ylabel="c at which this λ is best")
-    for ax, place in ((left, "upper center"), (right, "upper left")):
+    for ax in (left, right):
         lam_axis(ax)
-        ax.legend(loc=place, fontsize="small", edgecolor="none")
+        _legend_above(ax)
     return figure
 
 
@@ -122,7 +121,7 @@ def kl_against_lam(lams: ArrayLike, kl: ArrayLike, kl_term: ArrayLike, risk: Arr
     right.plot(lams, risk, label="risk − MAP risk", **style.RISK)
     right.plot(lams, kl_term, label="KL term", **style.KL)
     right.set(ylabel="nats per example", yscale="log")
-    right.legend(frameon=False, fontsize="small", loc="lower left")
+    _legend_above(right)
     for ax in (left, right):
         lam_axis(ax)
     return figure
@@ -154,6 +153,18 @@ def _mark_minimum(ax: Axes, x: ArrayLike, values: ArrayLike) -> None:
 def _shade_beyond(ax: Axes, limit: float, right: float) -> None:
     ax.axvspan(limit, right, color="0.5", alpha=0.15, linewidth=0, label="beyond the limit")
     ax.set_xlim(right=right)
+
+
+def _legend_above(ax: Axes) -> None:
+    ax.legend(
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        ncols=3,
+        frameon=False,
+        fontsize="small",
+        columnspacing=0.8,
+        handletextpad=0.4,
+    )
 
 
 def _legend_below(figure: Figure, ax: Axes, *, columns: int) -> None:

@@ -164,4 +164,5 @@ def _describe(point: Point, left: sp.Expr, right: sp.Expr) -> str:
     if shown[0] == shown[1]:
         sides = f"the left side minus the right side is {(left - right).evalf(3)}"
     where = ", ".join(sorted(f"{_NAMES.get(k, k)} = {value}" for k, value in point.items()))
-    return f"at {where}: {sides}" if point else f"({sides})"
+    gap = " " if len(where + sides) < 70 else "\n"
+    return f"at {where}:{gap}{sides}" if point else f"({sides})"
