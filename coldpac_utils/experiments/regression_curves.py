@@ -9,6 +9,7 @@ from scipy.interpolate import CubicSpline
 
 from coldpac_utils.bounds import approximate, approximate_lam_limit, proposition
 from coldpac_utils.experiments import Results
+from coldpac_utils.experiments.regression_protocol import LAMS
 
 NETWORK = ["recipe", "dataset", "seed"]
 _LOSSES = ("risk_sampled", "test_nll", "test_gibbs_nll")
@@ -50,22 +51,22 @@ def approximate_curves(networks: pd.DataFrame, prior_var: float, points: int = 6
 
     As in the paper, the label noise equals the likelihood's, and ‖w* − w_π‖² is taken to be ‖w_ρ‖².
     """
-    # Evenly spaced log-odds resolve both the rise at small λ and the pole at the limit.
-    fractions = 1 / (1 + np.geomspace(1e4, 1e-2, points))
     frames = []
     for key, network in _each_network(networks):
         shared = {name: network[name] for name in ("grad_var", "noise_var")}
         shared |= {"n": network["validation_rows"], "prior_var": prior_var}
         limit = approximate_lam_limit(**shared)
+        # Evenly spaced log-odds resolve both the rise at small λ and the pole at the limit.
+        lams = limit / (1 + np.geomspace(limit / LAMS[0], 0.02, points))
         terms = approximate(
-            limit * fractions,
+            lams,
             **shared,
             **{name: network[name] for name in ("d", "h", "rss", "oracle_dist2")},
             mean_dist2=0.0,
             label_var=network["noise_var"],
         )
         columns = dict(zip(NETWORK, key, strict=True)) | {
-            "lam": limit * fractions,
+            "lam": lams,
             "lam_limit": limit,
             "floor": _floor(network),
             "risk_linear": terms.risk,
