@@ -8,14 +8,15 @@ from typing import Any
 import pandas as pd
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
+from coldpac_utils.bounds.checks import positive
 from coldpac_utils.evaluation.averages import Averages, Estimate
-from coldpac_utils.posteriors.arguments import fraction, positive_grid, whole
+from coldpac_utils.evaluation.progress import progress
+from coldpac_utils.posteriors.arguments import positive_grid, whole
 from coldpac_utils.posteriors.isolation import isolated
 from coldpac_utils.posteriors.likelihoods import Gaussian
 from coldpac_utils.posteriors.linearised import GaussianPredictive
-from coldpac_utils.posteriors.posterior import Posterior
+from coldpac_utils.posteriors.posterior import Posterior, require_posterior
 from coldpac_utils.posteriors.predict import overflow_error, predictive_for
 
 _FIRST_LOOK = 4  # the fewest draws that give the half-samples anything to compare
@@ -59,7 +60,7 @@ def sweep(
     limit = (
         whole('draws, if not "auto",', draws) if not automatic else whole("max_draws", max_draws)
     )
-    stop_at = fraction("tolerance", tolerance) if automatic else None
+    stop_at = positive("tolerance", tolerance) if automatic else None
     whole("seed", seed, least=0)
     likelihood = posterior.network.likelihood
     rows = []
@@ -84,19 +85,6 @@ def sweep(
                 row["converged"] = _within(found, stop_at, len(y))
             rows.append(row)
     return pd.DataFrame(rows)
-
-
-def require_posterior(posterior: Any) -> None:
-    if not isinstance(posterior, Posterior):
-        raise TypeError(
-            f"posterior must come from fit, from_laplace or load, not be a "
-            f"{type(posterior).__name__}."
-        )
-
-
-def progress(steps: Iterable[Any], label: str, unit: str) -> Iterable[Any]:
-    """A bar for work that has taken a few seconds, where a terminal is there to show it."""
-    return tqdm(steps, desc=label, unit=unit, delay=3, leave=False, disable=None)
 
 
 def _accumulate(

@@ -1,45 +1,22 @@
-"""Checks of scalar arguments, with errors that name them."""
+"""Checks of the engine's arguments, beyond the numeric ones that the bounds share."""
 
-import math
 from collections.abc import Collection
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-
-def _number(name: str, value: Any) -> float:
-    if not isinstance(value, str | bool):
-        try:
-            return float(value)
-        except (TypeError, ValueError, RuntimeError):
-            pass
-    raise TypeError(f"{name} must be one number, not {value!r}.")
-
-
-def positive(name: str, value: Any) -> float:
-    number = _number(name, value)
-    if not 0 < number < math.inf:
-        raise ValueError(f"{name} must be positive and finite, not {number}.")
-    return number
-
-
-def fraction(name: str, value: Any) -> float:
-    number = _number(name, value)
-    if not 0 < number < 1:
-        raise ValueError(f"{name} must lie strictly between 0 and 1, not {number}.")
-    return number
+from coldpac_utils.bounds.checks import count, positive
 
 
 def whole(name: str, value: Any, *, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if type(value) is not int or value < least:  # an int may be too large for the float check
+        count(name, value, least=least)
     return int(value)
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
     return value
 
 

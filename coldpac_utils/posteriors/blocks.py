@@ -57,7 +57,7 @@ class Block:
 
 
 def eigenbasis(matrix: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
-    """Eigenvalues (float64, CPU) and eigenvectors (as `like`) of a positive semi-definite matrix."""
+    """Eigenvalues (float64, CPU) and eigenvectors (as `like`) of a curvature matrix."""
     matrix = matrix.detach() if matrix.is_cuda else matrix.detach().cpu()
     values, vectors = torch.linalg.eigh(matrix.double())
     return values.clamp_min(0).cpu(), vectors.to(like).contiguous()

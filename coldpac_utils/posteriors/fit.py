@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from coldpac_utils.posteriors.arguments import one_of, positive, whole
+from coldpac_utils.bounds.checks import positive
+from coldpac_utils.posteriors.arguments import one_of, whole
 from coldpac_utils.posteriors.curvature import STRUCTURES, fit_blocks
 from coldpac_utils.posteriors.evidence import evidence_optimal_variance
 from coldpac_utils.posteriors.examples import read_examples, row_hashes

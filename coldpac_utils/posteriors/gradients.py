@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
+from coldpac_utils.posteriors.isolation import unfused
 from coldpac_utils.posteriors.layers import (
     Layers,
     by_position,
@@ -23,7 +24,7 @@ Directions = Callable[[Tensor, slice], Tensor]
 
 @dataclass(frozen=True)
 class Factored:
-    """A weight's gradients, Σ over positions of upstream ⊗ inputs, before they are multiplied out."""
+    """A weight's gradients, Σ over positions of upstream ⊗ inputs, not yet multiplied out."""
 
     upstream: Tensor  # (examples, positions, directions, rows)
     inputs: Tensor  # (examples, positions, columns)
@@ -58,7 +59,7 @@ def _factored(
         # An edge keeps pointing at the layer after an in-place activation overwrites its output.
         edges[prefix] = get_gradient_edge(layer_outputs)
 
-    with torch.set_grad_enabled(bool(layers)):
+    with torch.set_grad_enabled(bool(layers)), unfused(network):
         outputs = run_watching(network, layers, x, visit)
     vectors = directions(outputs.detach())
     upstream = {
@@ -86,7 +87,8 @@ def _vectorised(network: Network, names: list[str], x: Tensor, vectors: Tensor) 
         pull_back = torch.func.vjp(lambda w: network.called_with(w, row[None])[0], chosen)[1]
         return torch.func.vmap(pull_back)(row_vectors)[0]
 
-    with warnings.catch_warnings(action="ignore"):  # of operations that vmap has to loop over
+    # vmap warns of each operation that it has to loop over.
+    with warnings.catch_warnings(action="ignore"), unfused(network):
         found = torch.func.vmap(of_example)(x, vectors)
     return [found[name].reshape(*vectors.shape[:2], -1) for name in names]
 
@@ -96,13 +98,8 @@ def _looped(network: Network, names: list[str], x: Tensor, vectors: Tensor) -> l
     chosen = [weights[name] for name in names]
     found = [weight.new_zeros(*vectors.shape[:2], weight.numel()) for weight in chosen]
     for i, row in enumerate(x):
-        # cuDNN's recurrent layers cannot be differentiated in eval mode.
-        cudnn, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
-        try:
-            with torch.enable_grad():
-                outputs = network(row[None])[0]
-        finally:
-            torch.backends.cudnn.enabled = cudnn
+        with torch.enable_grad(), unfused(network):
+            outputs = network(row[None])[0]
         for k, vector in enumerate(vectors[i] if outputs.requires_grad else ()):
             gradients = torch.autograd.grad(
                 outputs, chosen, vector, retain_graph=True, materialize_grads=True

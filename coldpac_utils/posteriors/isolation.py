@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from coldpac_utils.posteriors.arguments import whole
 
@@ -52,4 +53,19 @@ def isolated() -> Iterator[None]:
         stack.enter_context(preserved_random_state())
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
+        yield
+
+
+@contextmanager
+def unfused(model: torch.nn.Module) -> Iterator[None]:
+    """Turn off the fused attention and recurrent kernels, which lack some derivatives."""
+    backends = torch.backends
+    with ExitStack() as stack:
+        stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        stack.callback(backends.mha.set_fastpath_enabled, backends.mha.get_fastpath_enabled())
+        backends.mha.set_fastpath_enabled(False)
+        if any(isinstance(module, torch.nn.RNNBase) for module in model.modules()):
+            for library in (backends.cudnn, backends.mkldnn):
+                stack.callback(setattr, library, "enabled", library.enabled)
+                library.enabled = False  # type: ignore[attr-defined]
         yield

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from coldpac_utils.posteriors.gradients import Directions
+from coldpac_utils.posteriors.isolation import unfused
 from coldpac_utils.posteriors.layers import Layers, covered_names, run_watching
 from coldpac_utils.posteriors.network import Network, first_rows, widened
 
@@ -53,7 +54,7 @@ def kronecker_factors(
             rows = slice(start, start + batch_size)
             root = directions(run_watching(network, layers, x[rows]), rows)
             backend = CurvlinopsGGN(_Whitened(network, root), "regression")
-            with torch.enable_grad():
+            with torch.enable_grad(), unfused(network):
                 _, kron = backend.kron(x[rows], torch.zeros_like(root[:, :, 0]), N=len(x))
             for name, factors in zip(chosen, kron.kfacs, strict=True):
                 before = totals.get(name, [0.0, 0.0])

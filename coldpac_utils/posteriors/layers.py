@@ -14,6 +14,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from coldpac_utils.posteriors.isolation import unfused
 from coldpac_utils.posteriors.network import Network, first_rows
 
 Layer = nn.Linear | nn.Conv2d
@@ -94,7 +95,7 @@ def _check_rows_are_examples(network: Network, layers: Layers, x: Tensor) -> Non
             raise IrregularLayer(prefix)
         edges[prefix] = get_gradient_edge(outputs)
 
-    with torch.enable_grad():
+    with torch.enable_grad(), unfused(network):
         first = run_watching(network, layers, x, visit)[0]
         if not edges or not first.requires_grad:
             return

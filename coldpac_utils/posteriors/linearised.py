@@ -8,7 +8,7 @@ from torch import Tensor
 
 from coldpac_utils.posteriors.blocks import Block
 from coldpac_utils.posteriors.gradients import Factored, Gradient, each_batch
-from coldpac_utils.posteriors.isolation import stream
+from coldpac_utils.posteriors.isolation import stream, unfused
 from coldpac_utils.posteriors.kernels import linear
 from coldpac_utils.posteriors.layers import Layers, with_exact_layers
 from coldpac_utils.posteriors.likelihoods import Categorical
@@ -145,12 +145,8 @@ class TangentPredictive:
     def _linearised(
         self, centre: dict[str, Tensor], tangent: dict[str, Tensor], x: Tensor
     ) -> Tensor:
-        # The fused attention kernels have no forward-mode derivative.
-        with (
-            torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
-            torch.enable_grad(),
-        ):
+        with unfused(self._network):
             value, change = torch.func.jvp(
                 lambda weights: self._network.called_with(weights, x), (centre,), (tangent,)
             )[:2]
-        return (value + change).detach()
+        return value + change

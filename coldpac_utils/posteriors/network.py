@@ -57,10 +57,7 @@ class Network(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # The clone protects the data from a model that works in place on its input.
-        return self.standardised(self.model(x.clone()), len(x))
-
-    def standardised(self, outputs: Tensor, examples: int) -> Tensor:
-        outputs = outputs.reshape(examples, -1)
+        outputs = self.model(x.clone()).reshape(len(x), -1)
         if outputs.shape[1] == 1 and isinstance(self.likelihood, Categorical):
             return nn.functional.pad(outputs, (1, 0))  # one logit z means the logits (0, z)
         return outputs
@@ -78,13 +75,21 @@ class Network(nn.Module):
             for (name, weight), part in zip(weights.items(), parts, strict=True)
         }
 
+    def fixed_state(self) -> dict[str, Tensor]:
+        """All that shapes the outputs besides the random weights: frozen weights and buffers."""
+        state = dict(self.model.named_parameters()) | dict(self.model.named_buffers())
+        return {name: tensor for name, tensor in state.items() if name not in self.names}
+
+    def hold(self, flat: Tensor) -> None:
+        """Overwrite the random weights."""
+        values = self.unflatten(flat)
+        for name, weight in self.weights().items():
+            weight.data.copy_(values[name])
+
     def holding(self, flat: Tensor) -> "Network":
         """A copy with these weights, which the caller may change at will."""
         twin = Network(private_copy(self.model), self.likelihood, self.names)
-        for weight, value in zip(
-            twin.weights().values(), self.unflatten(flat).values(), strict=True
-        ):
-            weight.data.copy_(value)
+        twin.hold(flat)
         return twin
 
     def called_with(self, weights: dict[str, Tensor], x: Tensor) -> Tensor:

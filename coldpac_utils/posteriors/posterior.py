@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coldpac_utils.posteriors.arguments import positive, whole
+from coldpac_utils.bounds.checks import positive
+from coldpac_utils.posteriors.arguments import whole
 from coldpac_utils.posteriors.blocks import Block
 from coldpac_utils.posteriors.isolation import isolated
 from coldpac_utils.posteriors.network import Network
@@ -22,7 +23,7 @@ from coldpac_utils.posteriors.sampled import Sampler
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
-    """A Gaussian over a model's trainable weights, with precision ``lam * curvature + 1/prior_var``.
+    """A Gaussian over the trainable weights, with precision ``lam * curvature + 1/prior_var``.
 
     Get one from :func:`fit`, :func:`from_laplace` or :func:`load`. It never changes, and it
     holds its own copy of the model.
@@ -168,3 +169,11 @@ def variances_by_name(prior_var: Any, names: tuple[str, ...]) -> dict[str, float
             f"unknown or frozen: {sorted(unknown)}."
         )
     return {name: positive(f"prior_var[{name!r}]", prior_var[name]) for name in names}
+
+
+def require_posterior(posterior: Any) -> None:
+    if not isinstance(posterior, Posterior):
+        raise TypeError(
+            f"posterior must come from fit, from_laplace or load, not be a "
+            f"{type(posterior).__name__}."
+        )

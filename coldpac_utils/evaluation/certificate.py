@@ -1,0 +1,129 @@
+"""A certificate: its arithmetic, and its account of itself."""
+
+import math
+import textwrap
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from coldpac_utils import bounds
+
+if TYPE_CHECKING:
+    from coldpac_utils.posteriors.posterior import Posterior
+
+
+class Budget(NamedTuple):
+    """How the probability of failure is spent."""
+
+    delta: float
+    mc_delta: float
+    choices: int
+
+    def corrected(self, risk: float, draws: int) -> float:
+        """An upper confidence limit on the empirical Gibbs risk."""
+        return bounds.kl_inverse(risk, (math.log(self.choices) - math.log(self.mc_delta)) / draws)
+
+    def bound(self, method: str, risk: float, kl: float, *, n: int, lam: float) -> float:
+        # Adding ln(choices) to the KL divides δ by the choices, without underflow.
+        nats, delta = kl + math.log(self.choices), self.delta - self.mc_delta
+        if method == "catoni":
+            return bounds.catoni(risk, nats, n=n, lam=lam, delta=delta)
+        return bounds.maurer(risk, nats, n=n, delta=delta)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Certificate:
+    """What :func:`certify` returns. Print it to see the guarantee and its ledger.
+
+    Attributes:
+        bound: The guaranteed ceiling on the risk. It is not clipped.
+        empirical: The Monte Carlo estimate on the sample, uncorrected, in the bound's units.
+        kl: KL(posterior ‖ prior), in nats.
+        n: Examples in the sample.
+        draws: Independent weight draws behind `empirical`.
+        delta: The total probability that the bound fails.
+        mc_delta: The part of `delta` spent on the Monte Carlo estimate.
+        choices: The alternatives that the union bound pays for, searched ones included.
+        vacuous: Whether the bound promises no more than guessing does.
+        posterior: The posterior that is certified: after a search, the one that was chosen.
+        ledger: (term, what it adds) pairs that sum to `bound`.
+    """
+
+    bound: float
+    empirical: float
+    kl: float
+    n: int
+    draws: int
+    delta: float
+    mc_delta: float
+    choices: int
+    vacuous: bool
+    loss: str
+    method: str
+    posterior: "Posterior"
+    ledger: tuple[tuple[str, float], ...]
+    subject: str
+    assumptions: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        shown = math.ceil(self.bound * 1e4) / 1e4 if math.isfinite(self.bound) else self.bound
+        claim = (
+            f"With probability at least {1 - self.delta:.12g}, {self.subject} "
+            f"is at most {shown:.4f}."
+        )
+        if self.vacuous:
+            claim += " VACUOUS: guessing does as well."
+        prior_var = self.posterior.prior_var
+        prior = f"{prior_var:.3g}" if isinstance(prior_var, float) else "per parameter"
+        width = max(len(term) for term, _ in self.ledger)
+        lines = [
+            textwrap.fill(claim, 80),
+            "",
+            f"Posterior: {self.posterior.structure}, λ = {self.posterior.lam:.3g}, "
+            f"prior variance {prior}",
+            *(f"  {term:<{width}}  {cost:+.4f}" for term, cost in self.ledger),
+            f"δ = {self.delta:g}: {self.delta - self.mc_delta:g} for {self.method.capitalize()}'s "
+            f"bound, {self.mc_delta:g} for Monte Carlo"
+            + (
+                f"; each is divided among {_short(self.choices)} choices"
+                if self.choices > 1
+                else ""
+            ),
+            "",
+            "Assuming that",
+            *(
+                textwrap.fill(assumption, 80, initial_indent="  - ", subsequent_indent="    ")
+                for assumption in self.assumptions
+            ),
+        ]
+        if self.posterior.mc_samples is not None:
+            lines.append("Monte Carlo curvature shaped the posterior; the bound holds regardless.")
+        return "\n".join(lines)
+
+
+def _short(count: int) -> str:
+    return f"{count:,}" if count < 10**9 else f"2^{math.log2(count):.1f}"
+
+
+def ledger(
+    budget: Budget, method: str, risk: float, posterior: "Posterior", *, n: int, draws: int
+) -> list[tuple[str, float]]:
+    """Pay for one thing after another, and return the running bound after each."""
+    single, lam = budget._replace(choices=1), posterior.lam
+    corrected, kl, mean_kl = single.corrected(risk, draws), posterior.kl(), posterior.mean_kl()
+    steps = [
+        ("Loss on the sample", risk),
+        (f"Monte Carlo error of {draws:,} draws", corrected),
+        (f"A finite sample of {n:,}", single.bound(method, corrected, 0.0, n=n, lam=lam)),
+        (
+            f"KL of the mean, {mean_kl:,.1f} nats",
+            single.bound(method, corrected, mean_kl, n=n, lam=lam),
+        ),
+        (
+            f"KL of the covariance, {kl - mean_kl:,.1f} nats",
+            single.bound(method, corrected, kl, n=n, lam=lam),
+        ),
+    ]
+    if budget.choices > 1:
+        paid = budget.bound(method, budget.corrected(risk, draws), kl, n=n, lam=lam)
+        steps.append((f"Union over {_short(budget.choices)} choices", paid))
+    return steps

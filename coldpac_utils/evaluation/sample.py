@@ -1,0 +1,68 @@
+"""Reads the bound's sample, and refuses one that is augmented or counts a row twice."""
+
+import random
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset
+
+from coldpac_utils.posteriors.examples import read_examples, row_hashes, visiting_order
+from coldpac_utils.posteriors.isolation import preserved_random_state
+
+RowId = tuple[int, int]  # a Dataset's identity, and a row in it
+
+
+@dataclass(frozen=True)
+class Sample:
+    x: Tensor
+    y: Tensor
+    hashes: np.ndarray
+    origins: list[RowId] | None  # where Datasets say which rows these are
+
+
+def origins(data: Any) -> list[RowId] | None:
+    """Each row's place in the underlying Dataset, through loaders, Subsets and concatenation."""
+    rows: Any = None
+    if isinstance(data, DataLoader):
+        rows = visiting_order(data)
+    elif isinstance(data, Subset):
+        rows = data.indices
+    elif isinstance(data, ConcatDataset):
+        parts = [origins(part) for part in data.datasets]
+        return None if None in parts else [row for part in parts for row in part or ()]
+    elif isinstance(data, Dataset) and not isinstance(data, IterableDataset):
+        return [(id(data), row) for row in range(len(data))]  # type: ignore[arg-type]
+    inner = None if rows is None else origins(data.dataset)
+    return None if inner is None else [inner[int(row)] for row in rows]
+
+
+def _read_with_seed(data: Any, seed: int) -> tuple[Tensor, Tensor]:
+    with preserved_random_state():
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        return read_examples(data)
+
+
+def _contents(x: Tensor, y: Tensor) -> np.ndarray:
+    """The examples as a sorted list of hashes, which ignores their order."""
+    return np.sort(row_hashes(x) + 3 * row_hashes(y))
+
+
+def read_sample(data: Any) -> Sample:
+    cure = "Give each example once, unaugmented: a plain Dataset, or the tensors themselves."
+    streamed = isinstance(getattr(data, "dataset", data), IterableDataset)
+    if isinstance(data, DataLoader) and not streamed and visiting_order(data) is None:
+        raise ValueError(f"The loader in data resamples, or has a sampler that might. {cure}")
+    rows = origins(data)
+    if rows is not None and len(set(rows)) < len(rows):
+        raise ValueError(f"data resamples: it visits some rows of its Dataset twice. {cure}")
+    x, y = _read_with_seed(data, 0)
+    if isinstance(data, Dataset | DataLoader):
+        again = _read_with_seed(data, 1)
+        if not np.array_equal(_contents(x, y), _contents(*again)):
+            raise ValueError(f"data augments or resamples: two passes over it differ. {cure}")
+    return Sample(x, y, row_hashes(x), rows)

@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import (
+    ConcatDataset,
+    DataLoader,
+    Dataset,
+    RandomSampler,
+    Subset,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+)
+from zoo import case
+
+import coldpac_utils as cp
+from coldpac_utils.data import load_table, split_rows
+
+MODEL, X, Y = case("mlp", n=200, dtype=torch.float32)
+TRAIN, HELD, ALL = (X[:100], Y[:100]), (X[100:], Y[100:]), TensorDataset(X, Y)
+
+
+def certify(data=HELD, prior_data=TRAIN, *, model=MODEL, fitted_on=HELD, fit=None, **options):
+    posterior = cp.fit(model, fitted_on, structure="isotropic", **fit or {})
+    return cp.certify(posterior, data, prior_data=prior_data, draws=100, **options)
+
+
+@pytest.mark.parametrize(
+    "prior_data",
+    [
+        HELD,
+        (X[:101], Y[:101]),
+        (X[:101].double().numpy(), Y[:101].int().numpy()),
+        X[:101],
+        DataLoader(ALL, batch_size=7, shuffle=True),
+        DataLoader(ALL, sampler=WeightedRandomSampler([1] * 100 + [1e-9] * 100, 5)),
+    ],
+)
+def test_even_one_shared_row_is_refused(prior_data):
+    with pytest.raises(ValueError, match="same inputs as a row of prior_data"):
+        certify(prior_data=prior_data)
+
+
+def test_evidence_may_be_tuned_on_prior_data_only():
+    tuned = {"prior_var": "evidence"}
+    assert certify(fitted_on=TRAIN, fit=tuned).n == 100
+    with pytest.raises(ValueError, match="was tuned on rows of data"):
+        certify(fit=tuned)
+    with pytest.raises(ValueError, match="rows that prior_data lacks"):
+        certify(prior_data=X[:50], fitted_on=TRAIN, fit=tuned)
+    with pytest.raises(ValueError, match="tuned the prior on data"):
+        certify(prior_data=None, fitted_on=TRAIN, fit=tuned)
+    assert certify(fit=tuned, prior_vars=[0.1, 1]).choices == 2
+
+
+@pytest.mark.parametrize("prior_mean", ["map", MODEL])
+def test_a_prior_at_the_map_is_never_data_free(prior_mean):
+    with pytest.raises(ValueError, match="prior mean is at the trained weights"):
+        certify(prior_data=None, fit={"prior_mean": prior_mean}, data_free=True)
+    assert certify(fit={"prior_mean": prior_mean}).n == 100
+
+
+@pytest.mark.parametrize(
+    ("name", "culprit"), [("normalised", "running_mean"), ("half_frozen", "0.weight")]
+)
+def test_frozen_weights_and_statistics_must_be_declared(name, culprit):
+    model = case(name)[0]
+    with pytest.raises(ValueError, match=culprit):
+        certify(prior_data=None, model=model)
+    assert "frozen weights" in str(
+        certify(prior_data=None, model=model, data_free=True).assumptions
+    )
+
+
+class Augmented(Dataset):
+    def __init__(self, noise):
+        self.noise = noise
+
+    def __len__(self):
+        return 100
+
+    def __getitem__(self, index):
+        return X[100 + index] + float(self.noise()), Y[100 + index]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        Augmented(lambda: torch.rand(1)),
+        DataLoader(Augmented(np.random.rand), batch_size=8),
+        DataLoader(Augmented(np.random.default_rng(0).random), batch_size=8),
+        DataLoader(ALL, sampler=RandomSampler(ALL, replacement=True)),
+        DataLoader(ALL, sampler=RandomSampler(ALL, num_samples=400)),
+        DataLoader(ALL, sampler=WeightedRandomSampler([1] * 200, 200)),
+        DataLoader(ALL, sampler=SubsetRandomSampler([1, 2, 2])),
+        Subset(ALL, [1, 2, 2]),
+        ConcatDataset([ALL, ALL]),
+    ],
+)
+def test_augmented_or_resampled_data_is_refused(data):
+    with pytest.raises(ValueError, match=r"augments|resamples"):
+        certify(data, None)
+
+
+def test_a_shuffling_loader_gives_the_same_certificate_as_its_tensors():
+    loader = DataLoader(TensorDataset(*HELD), batch_size=7, shuffle=True, drop_last=True)
+    assert certify(loader).bound == certify(HELD).bound
+
+
+def test_subsets_of_one_dataset_are_compared_by_position():
+    same_rows = TensorDataset(X[:1].expand(200, -1), Y)
+    first, second = Subset(same_rows, range(100)), Subset(same_rows, range(100, 200))
+    assert certify(DataLoader(second), first).n == 100
+    with pytest.raises(ValueError, match="1 rows of data are also in prior_data"):
+        certify(Subset(same_rows, range(99, 200)), first)
+    with pytest.raises(ValueError, match="same inputs"):
+        certify(TensorDataset(*HELD), TensorDataset(*HELD))
+
+
+def test_row_ids_settle_a_table_of_repeats():
+    data = (X[:100].sign(), Y[:100])
+    with pytest.raises(ValueError, match="row_ids"):
+        certify(data, X[100:].sign())
+    assert certify(data, X[100:].sign(), row_ids=(range(100), range(100, 200))).n == 100
+    for ids, message in [
+        ((range(100), range(99, 199)), "1 rows of data are also in prior_data"),
+        (([0] * 100, range(100, 200)), "repeats an id"),
+        ((range(99), range(100, 200)), "one id per row"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            certify(data, X[100:].sign(), row_ids=ids)
+
+
+def test_the_chance_repeats_of_diamonds_pass_and_a_leak_does_not():
+    table = load_table("diamonds")
+    rows = split_rows(len(table.y), {"prior": 30_000, "sample": 10_000}, seed=0)
+    options = {"model": nn.Linear(9, 2), "fitted_on": (table.x[:9], np.zeros(9))}
+    data = (table.x[rows["sample"]], np.zeros(10_000))
+    assert "taken as chance" in str(certify(data, table.x[rows["prior"]], **options).assumptions)
+    with pytest.raises(ValueError, match="too many to pass as chance"):
+        certify(data, table.x[np.append(rows["prior"], rows["sample"][:100])], **options)

@@ -1,0 +1,100 @@
+import pytest
+import torch
+from torch import fx
+from torch.testing import assert_close
+from zoo import DEVICES, MODELS, case, covariance, jacobian, mlp, outputs_at
+
+import coldpac_utils as cp
+from coldpac_utils.posteriors import kernels
+from coldpac_utils.posteriors.fast_forward import fast_forward
+from coldpac_utils.posteriors.isolation import isolated
+from coldpac_utils.posteriors.linearised import GaussianPredictive, TangentPredictive
+
+every_model = pytest.mark.parametrize("name", MODELS)
+every_device = pytest.mark.parametrize("device", DEVICES)
+
+
+@every_model
+@every_device
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_sampled_prediction_averages_the_plain_model_over_the_draws(name, device, dtype):
+    model, x, y = case(name, dtype=dtype, device=device)
+    posterior = cp.fit(model, (x, y), structure="diagonal", prior_var=0.3)
+    with isolated():
+        draws = [outputs_at(model, w, x).softmax(1) for w in posterior.sample(4, seed=3)]
+    assert_close(posterior.predict(x, draws=4, seed=3, batch_size=4), torch.stack(draws).mean(0))
+
+
+@pytest.mark.parametrize("name", ["cnn", "viewed"])
+def test_ordinary_networks_get_the_rewritten_forward(name):
+    model, x, y = case(name, dtype=torch.float32)
+    network = cp.fit(model, (x, y), structure="isotropic").network
+    with isolated():
+        quick = fast_forward(network, x)
+    assert isinstance(quick.model, fx.GraphModule)
+    assert {kernels.linear, kernels.halving_max_pool} <= {n.target for n in quick.model.graph.nodes}
+
+
+@pytest.mark.parametrize("relu", [False, True])
+def test_the_large_product_kernel_matches_float64(relu):
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(5, 80, 70), torch.randn(70, 90).T, torch.randn(90)
+    expected = x.double() @ weight.double().T + bias
+    found = kernels.linear(x, weight, bias, relu).double()
+    assert_close(found, expected.relu() if relu else expected, atol=1e-4, rtol=0)
+
+
+def test_regression_variance_is_the_spread_of_the_draws_plus_the_noise():
+    model, x, _ = case("mlp")
+    posterior = cp.fit(model, (x, torch.randn(9, 3)), "regression", noise_var=0.2)
+    draws = torch.stack([outputs_at(model, w, x) for w in posterior.sample(7)])
+    assert_close(posterior.predict(x, draws=7), (draws.mean(0), draws.var(0, correction=0) + 0.2))
+
+
+@every_model
+@every_device
+@pytest.mark.parametrize("structure", ["isotropic", "kfac"])
+def test_linearised_covariance_matches_the_dense_jacobian(name, device, structure):
+    model, x, y = case(name, device=device)
+    posterior = cp.fit(model, (x, y), structure=structure, prior_var=0.5)
+    J = jacobian(model, x)[1]
+    J = J[:, :-1] - J[:, -1:]
+    with isolated():
+        found = GaussianPredictive(posterior, x, [0.1, 30.0], batch_size=4).covariances
+    for lam in (0.1, 30.0):
+        assert_close(found[lam].cpu(), J @ covariance(posterior.at(lam)) @ J.mT)
+
+
+@every_model
+@every_device
+def test_tangent_draws_are_the_jacobian_times_the_weight_draws(name, device):
+    model, x, y = case(name, dtype=torch.float32, device=device)
+    posterior = cp.fit(model, (x, y), structure="diagonal", prior_var=0.5)
+    outputs, J = jacobian(model, x)
+    with isolated():
+        found = next(TangentPredictive(posterior, x, None).outputs(posterior, seed=2))
+    offset = (posterior.sample(1, seed=2)[0] - posterior.mean).cpu().double()
+    assert_close(found.cpu().double(), outputs + J @ offset, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("classes", [3, 30])
+def test_linearised_probabilities_match_dense_sampling(classes):
+    _, x, y = case("mlp")
+    model = mlp(classes).double()
+    posterior = cp.fit(model, (x, y), prior_var=1.0)
+    outputs, J = jacobian(model, x)
+    offsets = (
+        torch.randn(20_000, posterior.size).double()
+        @ torch.linalg.cholesky(covariance(posterior)).T
+    )
+    expected = (outputs + torch.einsum("ncd,sd->snc", J, offsets)).softmax(2).mean(0)
+    found = posterior.predict(x, draws=3000, predictive="linearised")
+    assert (found - expected).norm() < 0.3 * (outputs.softmax(1) - expected).norm()
+
+
+def test_linearised_regression_is_exact():
+    model, x, _ = case("fixup")
+    posterior = cp.fit(model, (x, torch.randn(9, 3)), "regression", "block", noise_var=0.2).at(3)
+    outputs, J = jacobian(model, x)
+    variance = (J @ covariance(posterior) @ J.mT).diagonal(dim1=1, dim2=2) + 0.2
+    assert_close(posterior.predict(x, predictive="linearised"), (outputs, variance))
