@@ -31,7 +31,7 @@ class BoundTerms:
 
     @property
     def total(self) -> Values:
-        """The bound: the sum of the three terms."""
+        """The sum of the three terms."""
         return self.risk + self.moment + self.kl_term
 
 

@@ -48,7 +48,7 @@ class Derivation:
 
     @property
     def total(self) -> sp.Expr:
-        """The bound: ``risk + moment + kl_term``."""
+        """The sum of ``risk``, ``moment`` and ``kl_term``."""
         return self.risk + self.moment + self.kl_term
 
     def given(self, **values: sp.Expr | float) -> "Derivation":

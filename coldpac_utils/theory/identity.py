@@ -3,10 +3,12 @@
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Literal
 
 import sympy as sp
 from sympy.core.evalf import PrecisionExhausted
+from sympy.core.function import AppliedUndef
 
 from coldpac_utils.theory import symbols
 
@@ -47,7 +49,7 @@ def check(lhs: sp.Expr | float, rhs: sp.Expr | float) -> Verdict:
     verdict is "undecided".
 
     Symbols keep their assumptions: a positive symbol is tried only at positive values. Floats
-    are read as the decimals they print as, so 0.1 is 1/10.
+    are read as the simple fractions they stand for, so ``0.1`` is 1/10 and ``1 / 3`` is a third.
 
     >>> from coldpac_utils.theory.symbols import lam
     >>> check(1 - 1 / (1 + lam), lam / (1 + lam))
@@ -61,7 +63,8 @@ def check(lhs: sp.Expr | float, rhs: sp.Expr | float) -> Verdict:
     unknowns = sorted(left.free_symbols | right.free_symbols, key=sp.default_sort_key)
     _refuse_namesakes(unknowns)
     agreements = 0
-    for point in _points(unknowns):
+    has_values = not (left.atoms(AppliedUndef) or right.atoms(AppliedUndef))
+    for point in _points(unknowns) if has_values else ():
         sides = _evaluate(left, right, point)
         if sides is None:
             continue
@@ -86,7 +89,13 @@ def as_exact(name: str, value: sp.Expr | float) -> sp.Expr:
         raise TypeError(f"{complaint}. Pass one side, or one entry, at a time.")
     if expression.has(sp.nan):
         raise ValueError(f"{name} is not a number (NaN)")
-    return expression.xreplace({f: sp.Rational(str(f)) for f in expression.atoms(sp.Float)})
+    return expression.xreplace({f: _rational(f) for f in expression.atoms(sp.Float)})
+
+
+def _rational(number: sp.Float) -> sp.Rational:
+    decimal = Fraction(str(number))
+    simple = decimal.limit_denominator(10**4)
+    return sp.Rational(simple if sp.Float(float(simple)) == number else decimal)
 
 
 def admits(symbol: sp.Symbol, value: sp.Expr) -> bool:

@@ -16,6 +16,7 @@ f = sp.Function("f")
         (sp.sin(x) ** 2 + sp.cos(x) ** 2, 1),
         (sp.sqrt(lam**2), lam),
         (sp.log(1 + 1 / lam), sp.log(1 + lam) - sp.log(lam)),
+        (1 / 3 * x, x / 3),
         (0.1 * x + 0.2 * x, 0.3 * x),
         (sp.Sum(k, (k, 1, n)), n * (n + 1) / 2),
         (sp.Integral(sp.exp(-lam * x), (x, 0, sp.oo)), 1 / lam),
@@ -40,6 +41,8 @@ def test_identities_hold(lhs, rhs):
         (sp.Min(lam, 20), lam),
         ((-1) ** n, 1),
         (x, y),
+        (0.3333 * x, x / 3),
+        (1e-40 * x, 0),
         (1, 2),
         (sp.oo, 2),
     ],
@@ -61,6 +64,7 @@ def test_counter_examples_stay_in_the_domain():
         (sp.Min(lam, 10**6), lam),  # false, but not at any point tried
         (sp.atan(lam) + sp.atan(1 / lam), sp.pi / 2),  # true, but SymPy cannot show it
         (f(x), f(-x)),
+        (f(x).diff(x), 0),
         (sp.IndexedBase("a")[k], 0),
     ],
 )
