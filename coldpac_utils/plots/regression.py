@@ -124,7 +124,7 @@ def moments(curves: pd.DataFrame) -> Figure:
 
 def best_lams(summary: pd.DataFrame) -> Figure:
     """The median best λ at every prior variance, from the table of `summarise_curves`."""
-    lines = [
+    lines: list[Line] = [
         ("best_lam_alquier", f"{ALQUIER}, sampled moment", style.BOUND | {"marker": "o"}),
         ("best_lam_exact", f"{ALQUIER}, exact inner expectation", EXACT | {"marker": "s"}),
         ("best_lam_test", "test NLL of the model average", style.TEST | {"marker": "x"}),
