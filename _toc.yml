@@ -1,6 +1,9 @@
 format: jb-book
 root: book/index
 parts:
+  - caption: Experiments
+    chapters:
+      - file: book/regression
   - caption: Reference
     chapters:
       - file: book/manual/install
