@@ -2,17 +2,21 @@
 
 from coldpac_utils.data.download import DataUnavailable
 from coldpac_utils.data.identity import Identity, identify, is_local
+from coldpac_utils.data.images import IMAGES, Images, load_images
 from coldpac_utils.data.splits import Scaler, split_rows
 from coldpac_utils.data.tables import TABLES, Table, load_table
 
 __all__ = [
+    "IMAGES",
     "TABLES",
     "DataUnavailable",
     "Identity",
+    "Images",
     "Scaler",
     "Table",
     "identify",
     "is_local",
+    "load_images",
     "load_table",
     "split_rows",
 ]

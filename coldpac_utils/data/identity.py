@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from coldpac_utils.data.images import IMAGES, has_images, load_images
 from coldpac_utils.data.tables import load_table, table_path
 
 
@@ -14,10 +15,10 @@ class Identity(NamedTuple):
 
 def is_local(name: str) -> bool:
     """Say whether a set can be loaded without a download."""
-    return table_path(name).exists()
+    return has_images(name) if name in IMAGES else table_path(name).exists()
 
 
 def identify(name: str) -> Identity:
     """Return the identity of a set, downloading it if it is not local."""
-    table = load_table(name)
-    return Identity(table.fingerprint, table.note)
+    loaded = load_images(name) if name in IMAGES else load_table(name)
+    return Identity(loaded.fingerprint, loaded.note)

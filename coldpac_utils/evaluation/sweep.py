@@ -31,7 +31,7 @@ def sweep(
     seed: int = 0,
     *,
     tolerance: float = 0.02,
-    max_draws: int = 1024,
+    max_draws: int = 128,
     batch_size: int | None = None,
 ) -> pd.DataFrame:
     """Evaluate the posterior on `data` at each λ. The same noise serves every λ.

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-import torch
 from torch import nn
+
+from coldpac_utils.models.seeding import seeded
 
 
 def mlp(
@@ -21,8 +22,7 @@ def mlp(
     if min(widths) < 1:
         raise ValueError(f"Every layer needs at least one unit, but the widths are {widths}.")
     layers: list[nn.Module] = []
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         for fan_in, fan_out in pairwise(widths):
             layers += [nn.Linear(fan_in, fan_out, device="cpu"), nn.ReLU()]
     return nn.Sequential(*layers[:-1])

@@ -8,6 +8,7 @@ from torch import Tensor
 from coldpac_utils.posteriors.blocks import Block, eigenbasis
 from coldpac_utils.posteriors.gradients import Directions, Factored, Gradient, each_batch
 from coldpac_utils.posteriors.isolation import stream
+from coldpac_utils.posteriors.kernels import batched_product
 from coldpac_utils.posteriors.kronecker import kronecker_factors
 from coldpac_utils.posteriors.layers import Layers, with_exact_layers
 from coldpac_utils.posteriors.likelihoods import Categorical
@@ -32,7 +33,9 @@ def _squared_norm(gradient: Gradient) -> Tensor:
         upstream, inputs = gradient.upstream.flatten(2), gradient.inputs
         rows, columns = upstream.shape[2], inputs.shape[2]
         if gradient.positions * (rows + columns) < rows * columns:
-            return ((upstream @ upstream.mT) * (inputs @ inputs.mT)).sum()
+            return (
+                batched_product(upstream, upstream.mT) * batched_product(inputs, inputs.mT)
+            ).sum()
     return _squares(gradient).sum()
 
 

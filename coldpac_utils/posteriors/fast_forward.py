@@ -87,27 +87,43 @@ def _rewritten(model: nn.Module) -> nn.Module:
 def _set_layout(model: nn.Module, layout: torch.memory_format) -> None:
     for module in model.modules():
         if isinstance(module, nn.Conv2d) and isinstance(module.weight, nn.Parameter):
-            module.weight.data = module.weight.data.to(memory_format=layout)
+            # A copy, since .to() leaves the strides of a one-channel kernel as they are.
+            module.weight.data = module.weight.data.clone(memory_format=layout)
 
 
-def fast_forward(network: Network, x: Tensor) -> Callable[[Tensor], Tensor]:
+def _agrees(build: Callable[[], Network], probe: Tensor, expected: Tensor) -> Network | None:
+    slack = 1e3 * torch.finfo(expected.dtype).eps * float(expected.abs().max())
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            candidate = build()
+        return candidate if torch.allclose(candidate(probe), expected, 0, slack) else None
+    except Exception:  # the user's code may fail in any way on proxies or another layout
+        return None
+
+
+def prefer_channels_last(network: Network, x: Tensor) -> None:
+    """Switch a CPU network's convolutions to the quicker layout, if the model can take it."""
+    if x.is_cpu:  # cuDNN's full-precision kernels are written for the default layout
+        probe = first_rows(x, 5)
+        expected = network(probe)
+        _set_layout(network.model, torch.channels_last)
+        if _agrees(lambda: network, probe, expected) is None:
+            _set_layout(network.model, torch.contiguous_format)
+
+
+def fast_forward(network: Network, x: Tensor) -> Network:
     """A quicker stand-in for `network` that follows in-place changes to its weights.
 
     Call it while the network holds a random draw: zeros in trained weights could hide a mismatch.
     """
     probe = first_rows(x, 5)
     expected = network(probe)
-    slack = 1e3 * torch.finfo(expected.dtype).eps * float(expected.abs().max())
-    layouts = [torch.channels_last, torch.contiguous_format]
-    # cuDNN's full-precision kernels are written for the default layout.
-    for layout in layouts if x.is_cpu else layouts[1:]:
-        _set_layout(network.model, layout)
-        for build in (_rewritten, lambda model: model):
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    candidate = Network(build(network.model), network.likelihood, ())
-                if torch.allclose(candidate(probe), expected, rtol=0, atol=slack):
-                    return candidate
-            except Exception:  # tracing runs the user's code on proxies, which can fail in any way
-                continue
+    _set_layout(network.model, torch.channels_last if x.is_cpu else torch.contiguous_format)
+    quick = _agrees(
+        lambda: Network(_rewritten(network.model), network.likelihood, ()), probe, expected
+    )
+    if quick is not None:
+        return quick
+    _set_layout(network.model, torch.contiguous_format)
+    prefer_channels_last(network, x)
     return network

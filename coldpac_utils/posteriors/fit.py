@@ -12,6 +12,7 @@ from coldpac_utils.posteriors.arguments import one_of, whole
 from coldpac_utils.posteriors.curvature import STRUCTURES, fit_blocks
 from coldpac_utils.posteriors.evidence import evidence_optimal_variance
 from coldpac_utils.posteriors.examples import read_examples, row_hashes
+from coldpac_utils.posteriors.fast_forward import prefer_channels_last
 from coldpac_utils.posteriors.isolation import isolated
 from coldpac_utils.posteriors.likelihoods import Categorical, likelihood_named
 from coldpac_utils.posteriors.network import Network, first_rows, flatten, private_copy
@@ -79,9 +80,11 @@ def fit(
         given_x, given_y = read_examples(data)
         x, y = network.checked(given_x, given_y)
         _check_behaviour(network, x)
-        summed_nll = _summed_nll(network, x, y, batch_size)
+        working = network.holding(mean)
+        prefer_channels_last(working, x)
+        summed_nll = _summed_nll(working, x, y, batch_size)
         blocks = fit_blocks(
-            network, x, structure, mc_samples=mc_samples, seed=seed, batch_size=batch_size
+            working, x, structure, mc_samples=mc_samples, seed=seed, batch_size=batch_size
         )
     posterior = Posterior(network, blocks, mean, centre, structure, summed_nll, 1.0, mc_samples)
     if not isinstance(prior_var, str):

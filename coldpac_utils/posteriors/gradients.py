@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from coldpac_utils.posteriors.isolation import unfused
+from coldpac_utils.posteriors.kernels import batched_product
 from coldpac_utils.posteriors.layers import (
     Layers,
     by_position,
@@ -33,10 +34,16 @@ class Factored:
     def positions(self) -> int:
         return self.inputs.shape[1]
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.upstream.shape[3], self.inputs.shape[2]
+
     def dense(self) -> Tensor:
         """(examples, directions, weights)."""
         examples, _, directions, _ = self.upstream.shape
-        return (self.upstream.flatten(2).mT @ self.inputs).reshape(examples, directions, -1)
+        return batched_product(self.upstream.flatten(2).mT, self.inputs).reshape(
+            examples, directions, -1
+        )
 
     def pieces(self) -> Iterator["Factored"]:
         """Runs of examples whose dense gradients are small enough to work on."""
@@ -62,20 +69,25 @@ def _factored(
     with torch.set_grad_enabled(bool(layers)), unfused(network):
         outputs = run_watching(network, layers, x, visit)
     vectors = directions(outputs.detach())
-    upstream = {
-        prefix: outputs.new_empty(*seen.shape[:2], vectors.shape[1], len(layers[prefix].weight))
-        for prefix, seen in inputs.items()
-    }
-    for k, vector in enumerate(vectors.unbind(1) if layers else ()):
+    weights: dict[str, list[Tensor]] = {prefix: [] for prefix in edges}
+    biases: dict[str, list[Tensor]] = {prefix: [] for prefix in edges}
+    # With more positions than columns, the gradient is smaller than its factors.
+    multiplied = {prefix for prefix, seen in inputs.items() if seen.shape[1] > seen.shape[2]}
+    for vector in vectors.unbind(1) if layers else ():
         found = torch.autograd.grad(outputs, list(edges.values()), vector, retain_graph=True)
-        for prefix, gradient in zip(edges, found, strict=True):
-            upstream[prefix][:, :, k] = by_position(gradient)
-    gradients: dict[str, Gradient] = {
-        name: upstream[prefix].sum(1)
-        if kind == "bias"
-        else Factored(upstream[prefix], inputs[prefix])
-        for name, (prefix, kind) in covered_names(network, layers).items()
-    }
+        for prefix, upstream in zip(edges, map(by_position, found), strict=True):
+            biases[prefix].append(upstream.sum(1))
+            weights[prefix].append(
+                (inputs[prefix].mT @ upstream).mT if prefix in multiplied else upstream
+            )
+    gradients: dict[str, Gradient] = {}
+    for name, (prefix, kind) in covered_names(network, layers).items():
+        if kind == "bias":
+            gradients[name] = torch.stack(biases[prefix], dim=1)
+        elif prefix in multiplied:
+            gradients[name] = torch.stack(weights[prefix], dim=1).flatten(2)
+        else:
+            gradients[name] = Factored(torch.stack(weights[prefix], dim=2), inputs[prefix])
     return outputs.detach(), vectors, gradients
 
 

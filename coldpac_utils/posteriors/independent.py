@@ -68,7 +68,7 @@ class PerExampleNoise:
             if prefix + "bias" in self._blocks:
                 ones = seen.new_ones(len(seen), 1, 1)
                 noise += _layer_noise(*self._blocks[prefix + "bias"], ones, generator)
-            return outputs + noise.mT.reshape(outputs.shape)
+            return outputs.add_(noise.mT.reshape(outputs.shape))
 
         return run_watching(self._network, self._layers, groups[:, 0], perturbed)[:, None]
 

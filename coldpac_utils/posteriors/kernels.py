@@ -12,23 +12,37 @@ _SMALL_PRODUCT = 2**20  # multiplications below which oneDNN's set-up costs more
 @cache
 def _has_onednn() -> bool:
     try:
-        torch.ops.mkldnn._linear_pointwise(torch.eye(2), torch.eye(2), None, "relu", [], "")
+        _onednn(torch.eye(2, dtype=torch.float32), torch.eye(2, dtype=torch.float32), relu=True)
     except (AttributeError, RuntimeError):
         return False
     return True
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    """x · weightᵀ + bias, optionally rectified. Not differentiable.
+def _suits_onednn(x: Tensor) -> bool:
+    """torch sends float32 products to a BLAS that skips AVX-512 on some processors."""
+    return x.is_cpu and x.dtype == torch.float32 and _has_onednn()
 
-    torch sends float32 products to a BLAS that skips AVX-512 on some processors; oneDNN does not.
-    """
+
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "relu" if relu else "none", [], "")
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    """x · weightᵀ + bias, optionally rectified. Not differentiable."""
     large = x.numel() * len(weight) >= _SMALL_PRODUCT and len(weight) > 1
-    if large and x.is_cpu and x.dtype == torch.float32 and x.ndim > 1 and _has_onednn():
-        activation = "relu" if relu else "none"
-        return torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, activation, [], "")
+    if large and x.ndim > 1 and _suits_onednn(x):
+        return _onednn(x, weight.contiguous(), bias, relu)
     outputs = functional.linear(x, weight, bias)
     return outputs.relu_() if relu else outputs
+
+
+def batched_product(left: Tensor, right: Tensor) -> Tensor:
+    """torch.bmm, by oneDNN where each product is large enough to repay a call of its own."""
+    if left[0].numel() * right.shape[2] < 4 * _SMALL_PRODUCT or not _suits_onednn(left):
+        return left @ right
+    # oneDNN reads a matrix by rows or by columns, but not with gaps.
+    right = right if right[0].T.is_contiguous() else right.contiguous()
+    return torch.stack([_onednn(a, b.T) for a, b in zip(left, right, strict=True)])
 
 
 def halving_max_pool(x: Tensor) -> Tensor:

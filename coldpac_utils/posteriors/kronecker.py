@@ -1,6 +1,7 @@
 """Kronecker factors, computed by laplace-torch for the layers where they are defined."""
 
 import warnings
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -57,7 +58,7 @@ def kronecker_factors(
             with torch.enable_grad(), unfused(network):
                 _, kron = backend.kron(x[rows], torch.zeros_like(root[:, :, 0]), N=len(x))
             for name, factors in zip(chosen, kron.kfacs, strict=True):
-                before = totals.get(name, [0.0, 0.0])
+                before: Sequence[Tensor | float] = totals.get(name) or (0.0, 0.0)
                 totals[name] = [
                     widened(f.detach()) + b for f, b in zip(factors, before, strict=False)
                 ]

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from coldpac_utils.posteriors.blocks import Block
-from coldpac_utils.posteriors.gradients import Factored, Gradient, each_batch
+from coldpac_utils.posteriors.covariance import BlockCovariance
+from coldpac_utils.posteriors.fast_forward import prefer_channels_last
+from coldpac_utils.posteriors.gradients import each_batch
 from coldpac_utils.posteriors.isolation import stream, unfused
-from coldpac_utils.posteriors.kernels import linear
 from coldpac_utils.posteriors.layers import Layers, with_exact_layers
 from coldpac_utils.posteriors.likelihoods import Categorical
-from coldpac_utils.posteriors.network import working_floats
 from coldpac_utils.posteriors.sampled import Sampler
 
 if TYPE_CHECKING:
@@ -20,49 +19,6 @@ if TYPE_CHECKING:
 
 # A covariance per example and λ grows with the square of the outputs; past this, draw instead.
 MAX_COVARIANCE_WIDTH = 24
-
-
-def _weighted_grams(jacobian: Tensor, variances: Tensor) -> Tensor:
-    """J diag(v) Jᵀ for each row v of `variances`, as (examples, pairs i ≤ j, λ)."""
-    examples, width, size = jacobian.shape
-    pairs = width * (width + 1) // 2
-    total = jacobian.new_zeros(examples, pairs, len(variances))
-    step = max(64, working_floats(jacobian.device) // (examples * pairs))
-    for start in range(0, size, step):
-        part = jacobian[:, :, start : start + step]
-        total += linear(_pair_products(part), variances[:, start : start + step])
-    return total
-
-
-def _pair_products(rows: Tensor) -> Tensor:
-    """rows[:, i] * rows[:, j] for i ≤ j, in the order of torch.triu_indices."""
-    width = rows.shape[1]
-    products = rows.new_empty(len(rows), width * (width + 1) // 2, *rows.shape[2:])
-    for i, target in enumerate(products.split(list(range(width, 0, -1)), dim=1)):
-        torch.mul(rows[:, i:], rows[:, i : i + 1], out=target)
-    return products
-
-
-def _block_covariance(block: Block, gradients: list[Gradient], variances: Tensor) -> Tensor:
-    """One block's share of the output covariance. `variances` is (λ, rows, columns)."""
-    gradient = gradients[0]
-    if len(gradients) > 1 or not isinstance(gradient, Factored):
-        dense = torch.cat([g.dense() if isinstance(g, Factored) else g for g in gradients], dim=2)
-        rotated = block.to_basis(dense.reshape(*dense.shape[:2], *block.shape))
-        return _weighted_grams(rotated.flatten(2), variances.flatten(1))
-    if gradient.upstream.shape[-1] != block.shape[0]:  # a dense block over one weight matrix
-        return _block_covariance(block, [gradient.dense()], variances)
-    # Rotating the two factors is far cheaper than rotating their product.
-    upstream, inputs = gradient.upstream, gradient.inputs
-    gradient = Factored(
-        upstream if block.left is None else linear(upstream, block.left.T),
-        inputs if block.right is None else linear(inputs, block.right.T),
-    )
-    if gradient.positions == 1:  # the rows of a dense layer's output are independent
-        row_variances = linear(gradient.inputs[:, 0].square(), variances.flatten(0, 1))
-        row_variances = row_variances.reshape(len(inputs), len(variances), -1)
-        return _pair_products(gradient.upstream[:, 0]) @ row_variances.mT
-    return torch.cat([_weighted_grams(p.dense(), variances.flatten(1)) for p in gradient.pieces()])
 
 
 def _cholesky(covariance: Tensor) -> Tensor:
@@ -85,11 +41,9 @@ class GaussianPredictive:
         self, posterior: "Posterior", x: Tensor, lams: Sequence[float], batch_size: int | None
     ) -> None:
         network = posterior.network.holding(posterior.mean)
+        prefer_channels_last(network, x)
         relative = isinstance(network.likelihood, Categorical)
-        variances = [
-            torch.stack([b.variance(lam).to(posterior.mean).expand(b.shape) for lam in lams])
-            for b in posterior.blocks
-        ]
+        shares = {block: BlockCovariance(block, lams, posterior.mean) for block in posterior.blocks}
 
         def directions(outputs: Tensor, _rows: slice) -> Tensor:
             unit = torch.eye(outputs.shape[1], dtype=outputs.dtype, device=outputs.device)
@@ -100,24 +54,19 @@ class GaussianPredictive:
             names = list(network.names)
             for outputs, gradients in each_batch(network, layers, names, x, directions, batch_size):
                 means.append(outputs)
-                shares = [
-                    _block_covariance(block, [gradients[name] for name in block.names], variance)
-                    for block, variance in zip(posterior.blocks, variances, strict=True)
+                each = [
+                    share([gradients[n] for n in block.names]) for block, share in shares.items()
                 ]
-                covariances.append(torch.stack(shares).sum(0))
+                covariances.append(torch.stack(each).sum(0))
             return torch.cat(means), torch.cat(covariances)
 
-        self.mean, packed = with_exact_layers(network, x, measure)
-        if not packed.isfinite().all():
+        self.mean, covariances = with_exact_layers(network, x, measure)
+        if not covariances.isfinite().all():
             raise OverflowError(
                 "The linearised variances are NaN or infinite. Scale the inputs as in training, "
                 "use a smaller prior_var, or convert the model with model.double()."
             )
-        width = self.mean.shape[1] - relative
-        i, j = torch.triu_indices(width, width, device=x.device)
-        full = packed.new_empty(len(lams), len(x), width, width)
-        full[:, :, i, j] = full[:, :, j, i] = packed.permute(2, 0, 1)
-        self.covariances = dict(zip(lams, full, strict=True))
+        self.covariances = dict(zip(lams, covariances.unbind(3), strict=True))
 
     def outputs(self, posterior: "Posterior", seed: int) -> Iterator[Tensor]:
         """Endless draws with each example's exact marginal. Examples get independent noise."""

@@ -1,0 +1,130 @@
+"""The image sets: from the data folder, or else downloaded by torchvision and saved there."""
+
+import hashlib
+import io
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from functools import lru_cache
+from http.client import HTTPException
+from pathlib import Path
+
+import numpy as np
+
+from coldpac_utils.data.download import DataUnavailable
+from coldpac_utils.files import atomic_write, data_folder
+
+_TORCHVISION = {
+    "mnist": "MNIST",
+    "fashion_mnist": "FashionMNIST",
+    "cifar10": "CIFAR10",
+    "cifar100": "CIFAR100",
+    "svhn": "SVHN",
+}
+# A partial copy has a name of its own, so that it never passes for the official set.
+IMAGES = ("digits", *_TORCHVISION, "cifar100_partial", "svhn_partial")
+_ARRAYS = ("x_train", "y_train", "x_test", "y_test")
+_LAYOUT = "x_train and x_test (uint8, N×H×W×C), y_train and y_test (int64), and note"
+_DIGITS_FOR_TRAINING = 1400
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """Pixels as uint8 N×H×W×C. `note` says how the set departs from the official one."""
+
+    name: str
+    x_train: np.ndarray
+    y_train: np.ndarray
+    x_test: np.ndarray
+    y_test: np.ndarray
+    note: str
+    fingerprint: str
+
+    @property
+    def classes(self) -> int:
+        return int(self.y_train.max()) + 1
+
+
+def image_path(name: str) -> Path:
+    return data_folder() / f"{name}.npz"
+
+
+def has_images(name: str) -> bool:
+    return name == "digits" or image_path(name).exists()
+
+
+def load_images(name: str) -> Images:
+    """Return a set from `IMAGES`. Callers share its arrays, which are read-only."""
+    if name not in IMAGES:
+        raise ValueError(f"Unknown image set {name!r}; choose from {', '.join(IMAGES)}")
+    if name == "digits":
+        return _digits()
+    path = image_path(name)
+    if not path.exists():
+        _download(name, path)
+    return _read(name, path, path.stat().st_mtime_ns)
+
+
+def _assembled(name: str, arrays: list[np.ndarray], note: str) -> Images:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(repr(array.shape).encode())
+        digest.update(np.ascontiguousarray(array).data)
+        array.flags.writeable = False
+    x_train, y_train, x_test, y_test = arrays
+    return Images(name, x_train, y_train, x_test, y_test, note, digest.hexdigest())
+
+
+@lru_cache(maxsize=1)
+def _digits() -> Images:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    x = (digits.images[..., None] * 15).astype(np.uint8)  # 17 grey levels
+    y, cut = digits.target.astype(np.int64), _DIGITS_FOR_TRAINING
+    return _assembled("digits", [x[:cut], y[:cut], x[cut:], y[cut:]], "")
+
+
+@lru_cache(maxsize=2)
+def _read(name: str, path: Path, _modified: int) -> Images:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            arrays, note = [file[key] for key in _ARRAYS], str(file["note"])
+        for x, y in (arrays[:2], arrays[2:]):
+            if x.dtype != np.uint8 or x.ndim != 4 or y.dtype != np.int64 or y.shape != x.shape[:1]:
+                raise ValueError("wrong shapes or types")
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(
+            f"{path} cannot be read ({error}). It must hold {_LAYOUT}. Move it away to have "
+            "the set downloaded again."
+        ) from error
+    return _assembled(name, arrays, note)
+
+
+def _official_split(name: str, folder: str, train: bool) -> tuple[np.ndarray, np.ndarray]:
+    """torchvision checks each download against its published checksum."""
+    from torchvision import datasets
+
+    kind = getattr(datasets, _TORCHVISION[name])
+    if name == "svhn":
+        split = kind(folder, split="train" if train else "test", download=True)
+        return split.data.transpose(0, 2, 3, 1), np.asarray(split.labels, np.int64)
+    split = kind(folder, train=train, download=True)
+    x = np.asarray(split.data)
+    return x.reshape(*x.shape[:3], -1), np.asarray(split.targets).astype(np.int64)
+
+
+def _download(name: str, path: Path) -> None:
+    cure = f"Save it as {path} with {_LAYOUT}, or set COLDPAC_DATA to a folder that holds it."
+    if name not in _TORCHVISION:
+        raise DataUnavailable(f"{path.name} is a partial copy, which has no download. {cure}")
+    try:
+        with tempfile.TemporaryDirectory(prefix="coldpac-") as folder:
+            arrays = [*_official_split(name, folder, True), *_official_split(name, folder, False)]
+    except (OSError, RuntimeError, HTTPException) as error:
+        raise DataUnavailable(
+            f"{path.name} is not in the data folder and could not be downloaded. {cure}\n{error}"
+        ) from error
+    content = io.BytesIO()
+    np.savez(content, allow_pickle=False, note="", **dict(zip(_ARRAYS, arrays, strict=True)))
+    atomic_write(path, content.getvalue())

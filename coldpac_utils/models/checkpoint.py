@@ -1,0 +1,30 @@
+"""The state of a training run after its last finished epoch."""
+
+import hashlib
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor
+
+from coldpac_utils.files import atomic_write
+
+_HEADER = b"coldpac checkpoint 1\n"  # the format's version; then a SHA-256, then safetensors
+
+
+def write_checkpoint(path: Path, tensors: dict[str, Tensor]) -> None:
+    body = safetensors.torch.save(
+        {name: t.detach().cpu().contiguous() for name, t in tensors.items()}
+    )
+    atomic_write(path, _HEADER + hashlib.sha256(body).digest() + body)
+
+
+def read_checkpoint(path: Path) -> dict[str, Tensor] | None:
+    """None if the file is missing or damaged, in which case training starts over."""
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    body = content[len(_HEADER) + 32 :]
+    if not content.startswith(_HEADER + hashlib.sha256(body).digest()):
+        return None
+    return safetensors.torch.load(body)

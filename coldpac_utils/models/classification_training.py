@@ -1,0 +1,153 @@
+"""SGD on the cross-entropy, with the data on the device, resumable after any epoch."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from coldpac_utils.models.checkpoint import read_checkpoint, write_checkpoint
+from coldpac_utils.models.seeding import seeded
+
+PADDING = 4
+SCALAR_RATE = 0.1  # Fixup's scalars feel every activation, and diverge at the full rate
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`drops` are the fractions of the epochs at which the learning rate is divided by ten."""
+
+    learning_rate: float
+    batch_size: int
+    epochs: int
+    drops: tuple[float, ...] = ()
+    momentum: float = 0.9
+    weight_decay: float = 5e-4
+    augment: bool = False
+    mixed_precision: bool = False
+
+    def rate(self, epoch: int) -> float:
+        return self.learning_rate / 10 ** sum(epoch >= drop * self.epochs for drop in self.drops)
+
+
+def flip_and_crop(images: Tensor) -> Tensor:
+    """Mirror half of the images, and shift each by up to `PADDING` pixels, filling with zeros."""
+    count, _, height, width = images.shape
+    device = images.device
+    top, left = torch.randint(2 * PADDING + 1, (2, count, 1), device=device)
+    across = torch.arange(width, device=device)
+    mirrored = torch.rand(count, 1, device=device) < 0.5
+    columns = left + torch.where(mirrored, across.flip(0), across)
+    rows = top + torch.arange(height, device=device)
+    padded = nn.functional.pad(images, [PADDING] * 4).permute(0, 2, 3, 1)
+    each = torch.arange(count, device=device)[:, None, None]
+    return padded[each, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
+
+
+def _has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+class _Trainer:
+    """One SGD step as a function of tensors that never move, so that CUDA can replay it."""
+
+    def __init__(self, model: nn.Module, x: Tensor, y: Tensor, recipe: Recipe) -> None:
+        self.model, self.x, self.y, self.recipe = model, x, y, recipe
+        self.half = recipe.mixed_precision and _has_fast_bfloat16(x.device)
+        self.rates = torch.zeros(2, device=x.device)
+        self.loss_sum = torch.zeros((), device=x.device)
+        weights = list(model.parameters())
+        groups = [[w for w in weights if w.ndim], [w for w in weights if not w.ndim]]
+        self.optimiser = torch.optim.SGD(
+            [{"params": g, "lr": rate} for g, rate in zip(groups, self.rates, strict=True) if g],
+            momentum=recipe.momentum,
+            weight_decay=recipe.weight_decay,
+            fused=True,
+        )
+        self.state = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
+        for name, weight in model.named_parameters():
+            velocity = self.state[f"velocity/{name}"] = torch.zeros_like(weight)
+            self.optimiser.state[weight]["momentum_buffer"] = velocity
+
+    def restore(self, saved: dict[str, Tensor]) -> None:
+        for name, tensor in self.state.items():
+            tensor.copy_(saved[name])
+
+    def step(self, rows: Tensor) -> None:
+        images = flip_and_crop(self.x[rows]) if self.recipe.augment else self.x[rows]
+        self.optimiser.zero_grad()
+        with torch.autocast(rows.device.type, torch.bfloat16, self.half, cache_enabled=False):
+            logits = self.model(images.contiguous(memory_format=torch.channels_last))
+        loss = nn.functional.cross_entropy(logits.float(), self.y[rows])
+        loss.backward()
+        self.optimiser.step()
+        self.loss_sum += loss.detach()
+
+    def replayed_step(self) -> Callable[[Tensor], None]:
+        """`step` as a CUDA graph. Launching its hundreds of small kernels would take longer."""
+        before = {name: tensor.clone() for name, tensor in self.state.items()}
+        slot = torch.arange(self.recipe.batch_size, device=self.x.device) % len(self.x)
+        graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(3):  # libraries must set themselves up before the recording
+                self.step(slot)
+        torch.cuda.current_stream().wait_stream(side)
+        with torch.cuda.graph(graph):
+            self.step(slot)
+        self.restore(before)
+
+        def replay(rows: Tensor) -> None:
+            slot.copy_(rows)
+            graph.replay()
+
+        return replay
+
+
+def train_classifier(
+    model: nn.Module,
+    data: tuple[Tensor, Tensor],
+    recipe: Recipe,
+    *,
+    seed: int,
+    checkpoint: Path | None = None,
+    on_epoch: Callable[[list[float]], None] = lambda losses: None,
+) -> list[float]:
+    """Train `model` in place, on its own device, and return each epoch's mean loss.
+
+    An epoch's randomness depends on the seed and its number alone, so a run that resumes from
+    `checkpoint` ends where an unbroken one does. Rows that do not fill a last batch sit that epoch
+    out. Training stops after an epoch whose loss is not finite.
+    """
+    device = next(model.parameters()).device
+    x, y = data[0].to(device), data[1].to(device)
+    steps = len(x) // recipe.batch_size
+    if not steps:
+        raise ValueError(f"batch_size is {recipe.batch_size}, but there are {len(x)} examples.")
+    model.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    with seeded(seed, device), torch.cuda.device(device if x.is_cuda else -1):
+        trainer = _Trainer(model, x, y, recipe)
+        step = trainer.replayed_step() if x.is_cuda else trainer.step
+        losses: list[float] = []
+        if checkpoint is not None and (saved := read_checkpoint(checkpoint)):
+            trainer.restore(saved)
+            losses = saved["losses"].tolist()
+        while len(losses) < recipe.epochs and all(map(math.isfinite, losses)):
+            epoch = len(losses)
+            trainer.rates.copy_(recipe.rate(epoch) * torch.tensor([1, SCALAR_RATE]))
+            trainer.loss_sum.zero_()
+            with seeded(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]), device):
+                for rows in torch.randperm(len(x)).to(device).split(recipe.batch_size)[:steps]:
+                    step(rows)
+            losses.append(float(trainer.loss_sum / steps))
+            if checkpoint is not None:
+                write_checkpoint(checkpoint, trainer.state | {"losses": torch.tensor(losses)})
+            on_epoch(losses)
+    model.zero_grad()
+    model.to(memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    return losses

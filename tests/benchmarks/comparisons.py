@@ -1,0 +1,154 @@
+"""Each row times coldpac and laplace-torch on the same work, and checks that they agree."""
+
+import math
+from functools import cache, partial
+from itertools import product
+
+import numpy as np
+import peer
+import torch
+from measure import best_of, fastest, measure
+from scipy.optimize import brentq
+from subjects import diamonds, fashion, head
+
+import coldpac_utils as cp
+
+LAMS = np.logspace(-2, 7, 20).tolist()
+FITTED_ON = 2000
+BATCHES = (32, 64, 128, 256, 512, 2048, 16384)
+AUTO = {"tolerance": 0.05, "max_draws": 128}
+
+
+def row(work, target, ours, theirs, setting, check, gap, allowed, *, scale=1.0):
+    """`scale` extrapolates the peer's time where only a part of its work was run."""
+    return {
+        "work": work,
+        "target": target,
+        "ratio": theirs.seconds * scale / ours.seconds,
+        "seconds": ours.seconds,
+        "peer_seconds": theirs.seconds * scale,
+        "peer_extrapolated_by": scale,
+        "megabytes": ours.megabytes,
+        "peer_megabytes": theirs.megabytes,
+        "peer_setting": setting,
+        "check": check,
+        "gap": float(gap),
+        "allowed": float(allowed),
+    }
+
+
+@cache
+def both(subject, structure):
+    data = head(subject().train, FITTED_ON)
+    ours = cp.fit(subject().model, data, subject().likelihood, structure)
+    cp.sweep(ours, head(data, 8), [1], 2)  # imports are not part of the work
+    return ours, peer.fit(subject(), data, structure)
+
+
+def best_batch(la, data):
+    sizes = sorted({min(size, len(data[0])) for size in BATCHES})
+    return fastest(sizes, lambda size: peer.sampled_nlls(la, data, [1], 4, size))
+
+
+def sampled(subject, structure, work, target, n, lams, draws):
+    (posterior, la), data = both(subject, structure), head(subject().test, n)
+    batch = best_batch(la, data)
+    ours = best_of(2, lambda: cp.sweep(posterior, data, lams, draws))
+    theirs = best_of(2, lambda: peer.sampled_nlls(la, data, lams, draws, batch))
+    # The sides draw their own noise, so their difference has √2 times one side's error.
+    z = (ours.result.nll - theirs.result.numpy()).abs() / (math.sqrt(2) * ours.result.nll_se + 1e-6)
+    work = f"{work}: {n:,} rows, {len(lams)} λ, {draws} draws"
+    return row(work, target, ours, theirs, f"batch {batch}", "NLL, in standard errors", z.max(), 4)
+
+
+def automatic(structure):
+    (posterior, la), data = both(fashion, structure), head(fashion().test, 500)
+    batch = best_batch(la, data)
+    ours = measure(lambda: cp.sweep(posterior, data, LAMS, "auto", **AUTO))
+    theirs = measure(lambda: peer.sampled_nlls(la, data, LAMS, 100, batch))
+    # The reference's own noise and bias stay below a fifth of the tolerance, or it takes 512 draws.
+    reference = cp.sweep(posterior, data, LAMS, "auto", seed=1, tolerance=0.01, max_draws=512).nll
+    gap, peer_gap = (
+        math.sqrt(((reference - nll) ** 2).mean())
+        for nll in (ours.result.nll, theirs.result.numpy())
+    )
+    work = f"Automatic draws, {structure}: 500 rows, 20 λ, {ours.result.draws.sum():,} draws in all"
+    check = "RMS error of the NLL, against the peer's"
+    return row(work, 10, ours, theirs, f"batch {batch}", check, gap, peer_gap) | {"soft": True}
+
+
+def linearised(structure):
+    (posterior, la), data = both(fashion, structure), head(fashion().test, 500)
+    x, versions = (
+        data[0][:8],
+        {name: peer.with_backend(la, fashion(), name) for name in peer.BACKENDS},
+    )
+    backend, batch = fastest(
+        list(product(versions, (1, 4))),
+        lambda s: peer.linearised(versions[s[0]], x[:4], [1], 100, s[1]),
+    )
+    ours = best_of(2, lambda: cp.sweep(posterior, data, LAMS, 100, "linearised"))
+    theirs = measure(lambda: peer.linearised(versions[backend], x, LAMS[::4], 100, batch))
+    expected = peer.linearised(versions[backend], x, [100], 20_000, batch)[0]
+    gap = (
+        (posterior.at(100).predict(x, draws=20_000, predictive="linearised") - expected).abs().max()
+    )
+    work, setting = f"Linearised sweep, {structure}: 500 rows, 20 λ", f"{backend}, batch {batch}"
+    return row(work, 100, ours, theirs, setting, "probabilities", gap, 0.02, scale=4 * 500 / 8)
+
+
+def isotropic():
+    subject = fashion()
+    data = head(subject.train, 1024)
+    backend, batch = fastest(
+        [("Curvlinops", 1), *product(("BackPACK", "ASDL"), (8, 32, 128))],
+        lambda s: peer.fit(subject, head(data, 128), "diagonal", backend=s[0], batch=s[1]),
+    )
+    ours = best_of(2, lambda: cp.fit(subject.model, data, structure="isotropic"))
+    theirs = best_of(2, lambda: peer.fit(subject, data, "diagonal", backend=backend, batch=batch))
+    gap = abs(ours.result.curvature_trace() / theirs.result.H.sum().item() - 1)
+    work, setting = "Exact isotropic curvature: 1,024 rows", f"{backend}, batch {batch}"
+    return row(work, 2, ours, theirs, setting, "trace, relative", gap, 1e-4)
+
+
+def certificate():
+    subject, timed = fashion(), 8
+    data = head(subject.train, FITTED_ON)
+    posterior = cp.fit(subject.model, data, prior_var=1e-5, prior_mean="map")
+    la = peer.fit(subject, data, "kfac", prior_var=1e-5)
+    batch = fastest(
+        BATCHES[:5], lambda size: peer.full_passes(la, head(subject.held_out, 2048), 1, size)
+    )
+    theirs = measure(lambda: peer.full_passes(la, subject.held_out, timed, batch))
+    risk = theirs.result.mean().item()
+    draws = math.ceil(
+        brentq(lambda m: cp.bounds.kl_inverse(risk, math.log(100) / m) - risk - 0.003, 1, 1e9)
+    )
+    ours = measure(
+        lambda: cp.certify(posterior, subject.held_out, prior_data=subject.train, draws=draws)
+    )
+    noise = math.sqrt(theirs.result.var().item() / timed + risk * (1 - risk) / draws)
+    z = abs(ours.result.empirical - risk) / noise
+    work = f"Certificate with Monte Carlo slack 0.003, kfac: 6,000 rows, {draws:,} draws"
+    check = "Gibbs error, in standard errors"
+    return row(work, 500, ours, theirs, f"batch {batch}", check, z, 4, scale=draws / timed)
+
+
+_IMAGES = {"target": 3, "n": 2000, "lams": [1.0, 1e4], "draws": 20}
+COMPARISONS = {
+    "sampled-diagonal": partial(sampled, fashion, "diagonal", "Sampled sweep, diagonal", **_IMAGES),
+    "sampled-kfac": partial(sampled, fashion, "kfac", "Sampled sweep, kfac", **_IMAGES),
+    "sampled-diamonds": partial(
+        sampled, diamonds, "kfac", "Sampled sweep, Diamonds MLP, kfac", 1.8, 10_788, LAMS[::2], 100
+    ),
+    "linearised-diagonal": partial(linearised, "diagonal"),
+    "linearised-kfac": partial(linearised, "kfac"),
+    "isotropic": isotropic,
+    "certificate": certificate,
+    "automatic": partial(automatic, "kfac"),
+}
+
+
+def compare(name):
+    torch.manual_seed(0)  # the peer draws from the global generator
+    return {"name": name, "soft": False} | COMPARISONS[name]()

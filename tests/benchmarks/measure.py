@@ -1,0 +1,42 @@
+"""Clocks and memory gauges."""
+
+import ctypes
+import gc
+import math
+import re
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Run(NamedTuple):
+    seconds: float
+    megabytes: float  # the rise of the resident set's peak; Linux only
+    result: Any
+
+
+def _resident(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def measure(work):
+    gc.collect()
+    linux = sys.platform == "linux"
+    if linux:
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # resets this process's peak
+        before = _resident("VmRSS")
+    start = time.perf_counter()
+    result = work()
+    seconds = time.perf_counter() - start
+    return Run(seconds, _resident("VmHWM") - before if linux else math.nan, result)
+
+
+def best_of(repeats, work):
+    return min((measure(work) for _ in range(repeats)), key=lambda run: run.seconds)
+
+
+def fastest(settings, pilot):
+    """The setting whose short pilot run is quickest."""
+    return min(settings, key=lambda setting: best_of(2, lambda: pilot(setting)).seconds)

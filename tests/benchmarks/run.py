@@ -1,0 +1,40 @@
+"""Times coldpac beside laplace-torch. Run it while the machine does nothing else."""
+
+import argparse
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import pandas as pd
+
+from coldpac_utils.experiments import provenance, speed
+from coldpac_utils.files import shipped_folder
+
+
+def main():
+    warnings.simplefilter("ignore")
+    from comparisons import COMPARISONS, compare
+    from scaling import scaling_rows
+
+    everything = [*COMPARISONS, "scaling"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=everything, default=everything)
+    parser.add_argument("--ship", action="store_true", help="replace these rows in book/results")
+    options = parser.parse_args()
+    folder = shipped_folder() if options.ship else Path("_build")
+    code, disagreements = provenance.describe_code(), []
+    for name in options.only:
+        start = time.perf_counter()
+        table = pd.DataFrame(scaling_rows() if name == "scaling" else [compare(name)])
+        speed.write(folder, name, table, code, time.perf_counter() - start)
+        shown = table if name == "scaling" else table.iloc[0].drop(["name", "soft"])
+        print(shown.to_string(), end="\n\n", flush=True)
+        if name != "scaling" and not (table.soft[0] or table.gap[0] <= table.allowed[0]):
+            disagreements.append(name)
+    if disagreements:
+        sys.exit(f"coldpac and laplace-torch disagree in: {', '.join(disagreements)}")
+
+
+if __name__ == "__main__":
+    main()
