@@ -42,6 +42,8 @@ sphinx:
     myst_heading_anchors: 3
     nb_execution_raise_on_error: true
     nb_merge_streams: true
+    napoleon_use_ivar: true
+    autodoc_typehints: none
     html_static_path: [book/_static]
     html_css_files: [book.css]
     html_show_copyright: false

@@ -1,10 +1,27 @@
 format: jb-book
 root: book/index
 parts:
+  - caption: Theory
+    numbered: 1
+    chapters:
+      - file: book/theorem
+      - file: book/proposition
+      - file: book/corollary
+      - file: book/corrections
   - caption: Experiments
+    numbered: 1
     chapters:
       - file: book/regression
-  - caption: Reference
+  - caption: The library
+    chapters:
+      - file: book/own_network
+      - file: book/certificates
+      - file: book/speed
+      - file: book/api/posteriors
+      - file: book/api/evaluation
+      - file: book/api/bounds
+      - file: book/api/theory
+  - caption: Manual
     chapters:
       - file: book/manual/install
       - file: book/manual/rerunning

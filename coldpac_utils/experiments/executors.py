@@ -35,10 +35,34 @@ def run(units: Iterable[Unit], *, device: str = "auto", live: bool = False) -> R
         with tempfile.TemporaryDirectory(prefix="coldpac-") as folder:
             entries = list(Worker.start(Path(folder), None, device).obtain(wanted))
     else:
-        shipped = None if _recompute_requested() else Store(shipped_folder())
+        shipped = None if recompute_requested() else Store(shipped_folder())
         entries = list(Worker.start(store_folder(), shipped, device).obtain(wanted))
     by_unit = {entry.unit: entry for entry in entries}
     return Results(tuple(by_unit[unit] for unit in wanted))
+
+
+def _shipped_entry(unit: Unit) -> Entry | None:
+    store = Store(shipped_folder())
+    found = (store.read(unit, fingerprint) for fingerprint in store.fingerprints(unit))
+    return next(filter(None, found), None)
+
+
+def is_shipped(unit: Unit) -> bool:
+    """Say whether the book comes with a result for this unit."""
+    return _shipped_entry(unit) is not None
+
+
+def read_shipped(units: Iterable[Unit]) -> Results:
+    """Return the results that come with the book. Unlike `run`, this never computes anything."""
+    entries = []
+    for unit in units:
+        if not (entry := _shipped_entry(unit)):
+            raise FileNotFoundError(
+                f"book/results lacks {unit}. Restore it from the repository, or compute it with "
+                f"`python -m coldpac_utils.experiments.ship {unit.experiment}`"
+            )
+        entries.append(entry)
+    return Results(tuple(entries))
 
 
 @dataclass(frozen=True)
@@ -147,7 +171,7 @@ class Worker:
         return []
 
 
-def _recompute_requested() -> bool:
+def recompute_requested() -> bool:
     value = os.environ.get("COLDPAC_RECOMPUTE", "")
     if value not in ("", "0", "1"):
         raise ValueError(f"COLDPAC_RECOMPUTE must be 0 or 1, not {value!r}")

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 
 from coldpac_utils.data import TABLES
+from coldpac_utils.experiments.classification_protocol import STUDIES
 from coldpac_utils.experiments.devices import check_device_name
 
 PROFILES = ("quick", "cpu", "paper")
-DATASETS = {"regression": tuple(TABLES)}
+DATASETS = {"regression": tuple(TABLES), "classification": tuple(STUDIES)}
 MOST_SEEDS = 10_000
 
 

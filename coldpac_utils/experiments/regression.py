@@ -5,9 +5,8 @@ from dataclasses import asdict
 
 from coldpac_utils.data import load_table
 from coldpac_utils.experiments import Context, Output, Results, Stage, Unit
+from coldpac_utils.experiments.executors import read_shipped
 from coldpac_utils.experiments.regression_protocol import PROFILES, RECIPES, SPLIT_SEED, SPLITS
-from coldpac_utils.experiments.store import Store
-from coldpac_utils.files import shipped_folder
 
 
 def _study(unit: Unit, context: Context) -> Output:
@@ -49,13 +48,4 @@ def shipped_units() -> list[Unit]:
 
 def stored_results() -> Results:
     """Read the run that comes with the book. Unlike `run`, this never computes anything."""
-    store, entries = Store(shipped_folder()), []
-    for unit in shipped_units():
-        found = (store.read(unit, fingerprint) for fingerprint in store.fingerprints(unit))
-        if not (entry := next(filter(None, found), None)):
-            raise FileNotFoundError(
-                f"book/results lacks {unit}. Restore it from the repository, or compute it with "
-                "`python -m coldpac_utils.experiments.ship regression`"
-            )
-        entries.append(entry)
-    return Results(tuple(entries))
+    return read_shipped(shipped_units())

@@ -64,7 +64,7 @@ class BlockCovariance:
         return torch.cat([self._by_output_pairs(piece.dense()) for piece in gradient.pieces()])
 
     def _by_output_pairs(self, jacobian: Tensor) -> Tensor:
-        """Σ_w J[c, w] J[c', w] v[w], from the (examples, outputs, weights) Jacobian in the basis."""
+        """Σ_w J[c, w] J[c', w] v[w], from the (examples, outputs, weights) rotated Jacobian."""
         parts = zip(jacobian.split(self._chunk, 2), self._variances_by_chunk, strict=True)
         packed = torch.stack([linear(_pair_products(part), v) for part, v in parts]).sum(0)
         examples, width, _ = jacobian.shape

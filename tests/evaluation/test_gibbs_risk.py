@@ -56,7 +56,7 @@ def test_the_groups_cover_the_sample_with_less_than_a_group_to_spare(n, least):
     "layer", [lambda: nn.Linear(1, 1, bias=False), lambda: nn.Conv2d(1, 1, 1, bias=False)]
 )
 def test_draws_counts_independent_draws(n, least, layer):
-    """All examples share one coin flip per draw, so the estimate's variance reveals their number."""
+    """Each draw is one coin flip, so the estimate's variance reveals their number."""
     model = nn.Sequential(layer(), nn.Flatten())
     nn.init.zeros_(model[0].weight)
     x = torch.ones(n, 1)

@@ -1,0 +1,34 @@
+"""Reliability tables, and temperature scaling as the baseline for calibration."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from coldpac_utils.posteriors.isolation import preserved_random_state
+
+
+def reliability(probs: np.ndarray, labels: np.ndarray, bins: int = 15) -> pd.DataFrame:
+    """The count, mean confidence and accuracy of each occupied bin of top-label confidence."""
+    confidence = probs.max(1).astype(float)
+    examples = pd.DataFrame({"confidence": confidence, "accuracy": probs.argmax(1) == labels})
+    groups = examples.groupby(np.minimum((confidence * bins).astype(int), bins - 1))
+    return groups.mean().assign(count=groups.size()).reset_index(names="bin")
+
+
+def temperature_scaler(
+    probs: np.ndarray, labels: np.ndarray
+) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
+    """Fit netcal's temperature scaling (Guo et al., 2017): the map, and what it divides logits by.
+
+    This temperature acts on the logits of one network. It has nothing to do with 1/λ.
+    """
+    with warnings.catch_warnings(action="ignore"), preserved_random_state():
+        from netcal.scaling import TemperatureScaling  # takes seconds, so not at the top
+
+        scaling = TemperatureScaling().fit(probs.astype(float), labels, tensorboard=False)
+    factor = float(np.ravel(scaling.weights)[0])
+    smallest = np.finfo(float).tiny
+    return lambda p: softmax(factor * np.log(np.maximum(p, smallest)), axis=1), 1 / factor

@@ -1,0 +1,126 @@
+"""The classification study as units of work. torch loads only when one is computed."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+from coldpac_utils import data
+from coldpac_utils.experiments import classification_protocol as protocol
+from coldpac_utils.experiments.executors import is_shipped, read_shipped, recompute_requested
+from coldpac_utils.experiments.results import Results
+from coldpac_utils.experiments.units import Context, Output, Stage, Unit
+
+# The book also ships these: the quick run, which `coldpac verify` can recompute from packaged
+# data, and some of the paper's whole protocol, to show what the reductions change.
+PAPER_SAMPLE = {"datasets": ("mnist", "fashion_mnist"), "seeds": (0,)}
+
+
+def _from_study(name: str) -> Callable[[Unit, Context], Output]:
+    def compute(unit: Unit, context: Context) -> Output:
+        return getattr(import_module(f"{__name__}_study"), name)(unit, context)
+
+    return compute
+
+
+STAGES = {
+    "train": Stage(_from_study("train"), version=1, survives_edits=True),
+    "baselines": Stage(_from_study("baselines"), version=1),
+    **{name: Stage(_from_study("sweep"), version=1) for name in protocol.POSTERIORS},
+    "certificates": Stage(_from_study("certificates"), version=1),
+}
+
+
+def _network_units(profile: protocol.Profile, name: str, dataset: str, seed: int) -> list[Unit]:
+    study = protocol.STUDIES[name]
+    training = {"study": name, "network": {"name": study.network}, "recipe": study.recipe}
+    if study.network == "wide_resnet":
+        training["network"] = {"name": study.network, "width": profile.width}
+        training["recipe"] = study.recipe | {"epochs": profile.residual_epochs}
+    training["validation_share"] = protocol.VALIDATION_SHARE  # type: ignore[assignment]
+    train = Unit("classification", "train", dataset, seed, training)
+    scored = {"images": profile.images}
+    fitted = {
+        "lams": profile.lams,
+        "mc_samples": None if study.classes <= profile.exact_up_to else 1,
+    }
+    configs: dict[str, dict] = {"baselines": scored}
+    for posterior, (structure, prior_mean, prior_var, split) in protocol.POSTERIORS.items():
+        configs[posterior] = (
+            scored
+            | fitted
+            | {
+                "posterior": {
+                    "structure": structure,
+                    "prior_mean": prior_mean,
+                    "prior_var": prior_var,
+                },
+                "fitted_on": split,
+                "draws": profile.draws,
+                "predictives": ["sampled", "linearised"] if structure == "kfac" else ["sampled"],
+            }
+        )
+    configs["certificates"] = fitted | {
+        "curve_prior_vars": [protocol.NARROW_PRIOR_VAR, protocol.PAPER_PRIOR_VAR],
+        "prior_vars": protocol.CERTIFIED_PRIOR_VARS,
+        "draws": profile.certificate_draws,
+    }
+    later = [
+        Unit("classification", stage, dataset, seed, c, (train,)) for stage, c in configs.items()
+    ]
+    return [train, *later]
+
+
+def _study_units(
+    profile: protocol.Profile, name: str, seeds: Sequence[int] | None, partial: bool
+) -> list[Unit]:
+    study = protocol.STUDIES[name]
+    dataset = f"{study.dataset}_partial" if partial else study.dataset
+    return [
+        unit
+        for seed in seeds or range(profile.seeds[study.network])
+        for unit in _network_units(profile, name, dataset, seed)
+    ]
+
+
+def _may_be_partial(profile: protocol.Profile, name: str) -> bool:
+    return profile.partial_sets and f"{protocol.STUDIES[name].dataset}_partial" in data.IMAGES
+
+
+def units(
+    profile: str = "cpu", datasets: Sequence[str] | None = None, seeds: Sequence[int] | None = None
+) -> list[Unit]:
+    """Return the units of a profile, for its own data sets and seeds unless others are given.
+
+    A partial copy stands in for its set where the profile allows it, and either the copy is in the
+    data folder or the book ships all that is asked of it.
+    """
+    scale, found = protocol.PROFILES[profile], []
+    for name in datasets or scale.studies:
+        partial = _may_be_partial(scale, name)
+        if partial:
+            stand_ins = _study_units(scale, name, seeds, True)
+            shipped = not recompute_requested() and all(map(is_shipped, stand_ins))
+            partial = shipped or data.is_local(stand_ins[0].dataset)
+        found += _study_units(scale, name, seeds, partial)
+    return found
+
+
+def _cpu_units() -> list[Unit]:
+    cpu = protocol.PROFILES["cpu"]
+    return [
+        u for name in cpu.studies for u in _study_units(cpu, name, None, _may_be_partial(cpu, name))
+    ]
+
+
+def shipped_units() -> list[Unit]:
+    """Return the units whose results come with the book."""
+    return list(dict.fromkeys([*units("quick"), *_cpu_units(), *units("paper", **PAPER_SAMPLE)]))
+
+
+def stored_results() -> Results:
+    """Read the `cpu` run that comes with the book. This never computes anything."""
+    return read_shipped(_cpu_units())
+
+
+def stored_paper_sample() -> Results:
+    """Read the part of the `paper` profile that comes with the book."""
+    return read_shipped(units("paper", **PAPER_SAMPLE))

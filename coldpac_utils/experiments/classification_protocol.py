@@ -1,0 +1,123 @@
+"""The classification study's networks, recipes and profiles, as data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+VALIDATION_SHARE = 0.1
+PAPER_PRIOR_VAR = 0.1  # of the Catoni posterior
+NARROW_PRIOR_VAR = 1e-5
+CERTIFIED_PRIOR_VARS = (1e-7, 1e-6, NARROW_PRIOR_VAR, 1e-4, 1e-3, 1e-2, PAPER_PRIOR_VAR)
+PAPER_MAP_ERRORS = {"fashion_mnist": 0.088, "cifar10": 0.104, "cifar100": 0.406, "svhn": 0.042}
+
+# name: (structure, prior mean, prior variance, the split that gives the curvature)
+POSTERIORS = {
+    "catoni": ("isotropic", "map", PAPER_PRIOR_VAR, "validation"),
+    "isotropic": ("isotropic", "zero", "evidence", "train"),
+    "kfac": ("kfac", "zero", "evidence", "train"),
+}
+
+_SMALL_RECIPE = {"learning_rate": 1e-3, "batch_size": 40, "epochs": 10}
+_RESIDUAL_RECIPE = {
+    "learning_rate": 0.1,
+    "batch_size": 128,
+    "epochs": 300,
+    "drops": (0.5, 0.75, 0.87),
+    "mixed_precision": True,
+}
+
+
+@dataclass(frozen=True)
+class Study:
+    """A data set with its network and the paper's recipe. `classes` is the set's."""
+
+    dataset: str
+    network: str
+    recipe: dict[str, Any]
+    classes: int = 10
+
+
+STUDIES = {
+    "digits": Study("digits", "small_cnn", {"learning_rate": 0.02, "batch_size": 40, "epochs": 10}),
+    "mnist": Study("mnist", "lenet", _SMALL_RECIPE),
+    "fashion_mnist": Study("fashion_mnist", "cnn", _SMALL_RECIPE),
+    "cifar10": Study("cifar10", "wide_resnet", _RESIDUAL_RECIPE),
+    "cifar100": Study("cifar100", "wide_resnet", _RESIDUAL_RECIPE, 100),
+    "svhn": Study("svhn", "wide_resnet", _RESIDUAL_RECIPE),
+    "cifar10_augmented": Study("cifar10", "wide_resnet", _RESIDUAL_RECIPE | {"augment": True}),
+    "cifar100_augmented": Study(
+        "cifar100", "wide_resnet", _RESIDUAL_RECIPE | {"augment": True}, 100
+    ),
+}
+_PUBLISHED = tuple(name for name in STUDIES if name != "digits")
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Sizes and grids.
+
+    Attributes:
+        seeds: How many, by network.
+        width, residual_epochs: The WideResNet's.
+        images: Most images that a sweep scores on each split; None for all.
+        exact_up_to: Most classes for which the curvature is exact. Beyond, one label is drawn
+            per example.
+        certificate_draws: Weight draws behind the final certificate.
+        partial_sets: Whether a partial copy of a set may stand in for it.
+    """
+
+    studies: tuple[str, ...]
+    seeds: dict[str, int]
+    width: int
+    residual_epochs: int
+    lams: tuple[float, ...]
+    draws: int
+    images: int | None
+    exact_up_to: int
+    certificate_draws: int
+    partial_sets: bool
+
+
+def _decades(first: int, last: int, per_decade: int = 1) -> tuple[float, ...]:
+    return tuple(10.0 ** (np.arange(first * per_decade, last * per_decade + 1) / per_decade))
+
+
+PROFILES = {
+    "quick": Profile(
+        studies=("digits",),
+        seeds={"small_cnn": 1, "lenet": 1, "cnn": 1, "wide_resnet": 1},
+        width=1,
+        residual_epochs=2,
+        lams=_decades(-4, 8)[::2],
+        draws=8,
+        images=400,
+        exact_up_to=0,
+        certificate_draws=5_000,
+        partial_sets=True,
+    ),
+    "cpu": Profile(
+        studies=_PUBLISHED,
+        seeds={"small_cnn": 5, "lenet": 5, "cnn": 5, "wide_resnet": 2},
+        width=1,
+        residual_epochs=30,
+        lams=_decades(-4, 8),
+        draws=20,
+        images=2_000,
+        exact_up_to=0,
+        certificate_draws=30_000,
+        partial_sets=True,
+    ),
+    "paper": Profile(
+        studies=_PUBLISHED,
+        seeds={"small_cnn": 10, "lenet": 10, "cnn": 10, "wide_resnet": 10},
+        width=4,
+        residual_epochs=300,
+        lams=_decades(-4, 8, per_decade=2),
+        draws=100,
+        images=None,
+        exact_up_to=10,
+        certificate_draws=100_000,
+        partial_sets=False,
+    ),
+}

@@ -1,0 +1,226 @@
+"""What each stage of the classification study computes."""
+
+import math
+import time
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+import coldpac_utils as cp
+from coldpac_utils.evaluation.calibration import reliability, temperature_scaler
+from coldpac_utils.experiments.classification_inputs import Pair, Splits, network
+from coldpac_utils.experiments.progress import duration, report
+from coldpac_utils.experiments.units import Context, Output, Unit
+from coldpac_utils.models.classification_training import Recipe, train_classifier
+from coldpac_utils.posteriors.isolation import isolated
+
+Tables = dict[str, pd.DataFrame]
+_SECONDS_BETWEEN_REPORTS = 15
+_COLLAPSED = 0.95  # of the loss of guessing: dead units can end a run without any NaN
+
+
+def _epoch_reporter(unit: Unit, epochs: int) -> Callable[[list[float]], None]:
+    start = reported = time.monotonic()
+    done_here = 0
+
+    def on_epoch(losses: list[float]) -> None:
+        nonlocal reported, done_here
+        now, done_here = time.monotonic(), done_here + 1
+        if now - reported >= _SECONDS_BETWEEN_REPORTS and len(losses) < epochs:
+            left = duration((now - start) / done_here * (epochs - len(losses)))
+            report(f"  {unit}: epoch {len(losses)}/{epochs}, loss {losses[-1]:.3f}, {left} left")
+            reported = now
+
+    return on_epoch
+
+
+def train(unit: Unit, context: Context) -> Output:
+    splits, model = Splits(unit, context.device), network(unit, context.device)
+    recipe, (x, y) = Recipe(**unit.config["recipe"]), splits("train")
+    losses = train_classifier(
+        model,
+        (x, y),
+        recipe,
+        seed=unit.seed,
+        checkpoint=context.scratch / "epoch",
+        on_epoch=_epoch_reporter(unit, recipe.epochs),
+    )
+    diverged = not losses[-1] < _COLLAPSED * math.log(int(y.max()) + 1)
+    if diverged:
+        report(f"{unit} DIVERGED: its loss is {losses[-1]:.3g} in epoch {len(losses)}")
+    summary = {
+        "diverged": diverged,
+        "epochs": len(losses),
+        "train_loss": losses[-1],
+        "weights": sum(weight.numel() for weight in model.parameters()),
+        **{f"{split}_rows": len(rows) for split, rows in splits.rows.items()},
+    }
+    tables = {
+        "networks": pd.DataFrame([summary]),
+        "epochs": pd.DataFrame({"epoch": np.arange(len(losses)) + 1, "loss": losses}),
+    }
+    return Output(_labelled(tables, unit), model.state_dict())
+
+
+def _labelled(tables: Tables, training: Unit) -> Tables:
+    study = training.config["study"]
+    return {name: table.assign(study=study)[["study", *table]] for name, table in tables.items()}
+
+
+def _after_training(stage: Callable[[Unit, nn.Module, Splits], Tables]) -> Callable[..., Output]:
+    """A diverged network gets a row in `skipped` and in no other table, so no average holds it."""
+
+    @wraps(stage)
+    def compute(unit: Unit, context: Context) -> Output:
+        [training], [trained] = unit.needs, context.inputs
+        if trained.tables["networks"].diverged.any():
+            tables = {"skipped": pd.DataFrame({"stage": [unit.stage], "reason": "diverged"})}
+        else:
+            model = network(training, context.device, trained.weights)
+            tables = stage(unit, model, Splits(training, context.device))
+        return Output(_labelled(tables, training))
+
+    return compute
+
+
+def _probabilities(model: nn.Module, data: Pair) -> tuple[np.ndarray, np.ndarray]:
+    with isolated():
+        logits = torch.cat([model(batch) for batch in data[0].split(250)])
+    return logits.cpu().double().softmax(1).numpy(), data[1].cpu().numpy()
+
+
+def _scores(probs: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    return {
+        "rows": len(labels),
+        "error": float((probs.argmax(1) != labels).mean()),
+        "nll": float(-np.log(probs[np.arange(len(labels)), labels]).mean()),
+        "ece": cp.metrics.ece(probs, labels),
+    }
+
+
+@_after_training
+def baselines(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
+    """The MAP, and the MAP with its logits rescaled on the validation split."""
+    outputs = {split: _probabilities(model, splits(split)) for split in ("validation", "test")}
+    rescale, temperature = temperature_scaler(*outputs["validation"])
+    rows, bins, scored = [], [], slice(unit.config["images"])
+    for predictor, transform in (("map", np.asarray), ("temperature_scaling", rescale)):
+        for split, (raw, labels) in outputs.items():
+            probs = transform(raw)
+            names = {"predictor": predictor, "split": split}
+            names_and_scale = names | {"temperature": 1.0 if predictor == "map" else temperature}
+            for scope, part in (("all", slice(None)), ("swept", scored)):
+                rows.append(names_and_scale | {"scope": scope} | _scores(probs[part], labels[part]))
+            if split == "test":
+                table = reliability(probs[scored], labels[scored])
+                bins.append(
+                    table.assign(predictor=predictor, predictive="none", choice="none", lam=np.nan)
+                )
+    return {"baselines": pd.DataFrame(rows), "reliability": pd.concat(bins, ignore_index=True)}
+
+
+@_after_training
+def sweep(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
+    """One posterior across λ, and its reliability at λ = 1 and at the best validation NLL."""
+    config, name = unit.config, unit.stage
+    sampling: dict[str, Any] = {"draws": config["draws"], "seed": unit.seed}
+    posterior = cp.fit(
+        model,
+        splits(config["fitted_on"]),
+        **config["posterior"],
+        mc_samples=config["mc_samples"],
+        seed=unit.seed,
+    )
+    scored = {split: splits(split, config["images"]) for split in ("validation", "test")}
+    curves, bins = [], []
+    for predictive in config["predictives"]:
+        tables = {
+            split: cp.sweep(posterior, data, config["lams"], predictive=predictive, **sampling)
+            for split, data in scored.items()
+        }
+        for split, table in tables.items():
+            names = {"posterior": name, "predictive": predictive, "split": split}
+            table = table.assign(**names, rows=len(scored[split][1]), prior_var=posterior.prior_var)
+            curves.append(table[[*names, *table.columns.drop(list(names))]])
+        best = config["lams"][int(tables["validation"].nll.argmin())]
+        x, y = scored["test"]
+        for choice, lam in (("bayes", 1.0), ("best", best)):
+            probs = posterior.at(lam).predict(x, predictive=predictive, **sampling)
+            assert isinstance(probs, torch.Tensor)
+            table = reliability(probs.cpu().numpy(), y.cpu().numpy())
+            bins.append(table.assign(predictor=name, predictive=predictive, choice=choice, lam=lam))
+    return {
+        "sweeps": pd.concat(curves, ignore_index=True),
+        "reliability": pd.concat(bins, ignore_index=True),
+    }
+
+
+@_after_training
+def certificates(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
+    """Bounds on the Catoni posterior's Gibbs error, from the whole validation split.
+
+    `paper_catoni` is the paper's curve, an estimate: it pays for no choice and no Monte Carlo
+    error. `bound` is a certificate, and all of a network's certificates hold at once.
+    """
+    config, sample = unit.config, splits("validation")
+    n = len(sample[1])
+    posterior = cp.fit(
+        model,
+        sample,
+        structure="isotropic",
+        prior_mean="map",
+        mc_samples=config["mc_samples"],
+        seed=unit.seed,
+    )
+    along_lam = [(lam, v) for v in config["curve_prior_vars"] for lam in config["lams"]]
+    grid = list(dict.fromkeys(along_lam + [(1.0, v) for v in config["prior_vars"]]))
+    shared: dict[str, Any] = {
+        "prior_data": splits("train")[0].cpu(),
+        "row_ids": (splits.rows["validation"], splits.rows["train"]),
+        "choices": len(grid) + 1,
+        "seed": unit.seed,
+    }
+    found = [
+        cp.certify(posterior.at(lam, prior_var=v), sample, draws=n, **shared) for lam, v in grid
+    ]
+    # More draws for the tightest, from another stream, since these draws chose it.
+    tightest = min(found, key=lambda certificate: certificate.bound).posterior
+    final = shared | {"seed": unit.seed + 2**32, "draws": config["draws"]}
+    found.append(cp.certify(tightest, sample, **final))
+    probs, labels = _probabilities(model, sample)
+    holdout = cp.bounds.holdout(int((probs.argmax(1) != labels).sum()), n)
+    rows = [
+        {
+            "kind": "final" if c is found[-1] else "grid",
+            "lam": c.posterior.lam,
+            "prior_var": c.posterior.prior_var,
+            **{
+                f: getattr(c, f)
+                for f in (
+                    "n",
+                    "draws",
+                    "empirical",
+                    "kl",
+                    "delta",
+                    "mc_delta",
+                    "choices",
+                    "bound",
+                    "vacuous",
+                )
+            },
+            "empirical_se": math.sqrt(c.empirical * (1 - c.empirical) / c.draws),  # at most this
+            "paper_catoni": cp.bounds.catoni(c.empirical, c.kl, n=n, lam=c.posterior.lam),
+            "holdout": holdout,
+        }
+        for c in found
+    ]
+    test = cp.sweep(tightest, splits("test"), [tightest.lam], draws=4, seed=unit.seed)
+    return {
+        "certificates": pd.DataFrame(rows),
+        "certified_test": test[["lam", "draws", "gibbs_error", "gibbs_error_se"]],
+    }

@@ -1,0 +1,61 @@
+"""Certificates in repeated samples from a problem whose true risk is known.
+
+Inputs are standard normal, and the label says which side of a fixed plane they lie on. A linear
+classifier then errs with probability exactly its angle to the truth, over π.
+"""
+
+import math
+
+import pandas as pd
+import torch
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor, nn
+
+import coldpac_utils as cp
+from coldpac_utils.models.seeding import seeded
+from coldpac_utils.posteriors.posterior import Posterior
+
+FEATURES, EXAMPLES = 40, 400
+LAMS, PRIOR_VARS = (1.0, 10.0), (1.0, 10.0)
+DRAWS = 8000
+
+
+def true_gibbs_risk(posterior: Posterior) -> float:
+    """The exact risk, averaged over 200 draws. The truth is the first axis."""
+    weights = posterior.sample(200, seed=1)
+    return float((weights[:, 0] / weights.norm(dim=1)).clamp(-1, 1).acos().mean() / math.pi)
+
+
+def _trained(x: Tensor, y: Tensor) -> nn.Module:
+    fitted = LogisticRegression(C=10, fit_intercept=False).fit(x.numpy(), y.numpy())
+    model = nn.Linear(FEATURES, 1, bias=False)
+    model.weight.data = torch.from_numpy(fitted.coef_).float()
+    return model
+
+
+def simulate(trials: int, *, seed: int = 0) -> pd.DataFrame:
+    """A row per sample and bound, with the true risk of the posterior that the bound is about.
+
+    Maurer's and Catoni's bounds search λ and the prior variance. The invalid one centres its
+    prior on weights trained on the sample, and gets past `certify` by misnaming `prior_data`.
+    """
+    rows = []
+    with seeded(seed):
+        for trial in range(trials):
+            x, unrelated = torch.randn(2, EXAMPLES, FEATURES)
+            data = (x, (x[:, 0] > 0).long())
+            model = _trained(*data)
+            honest = cp.fit(model, data, structure="diagonal")
+            peeking = cp.fit(model, data, structure="diagonal", prior_mean="map", prior_var=1e-6)
+            shared = {"draws": DRAWS, "seed": trial}
+            search = shared | {"prior_data": None, "lams": LAMS, "prior_vars": PRIOR_VARS}
+            calls: dict[str, tuple[Posterior, dict]] = {
+                "maurer": (honest, search),
+                "catoni": (honest, search | {"method": "catoni"}),
+                "invalid": (peeking, shared | {"prior_data": unrelated}),
+            }
+            for name, (posterior, options) in calls.items():
+                found = cp.certify(posterior, data, **options)
+                risk = true_gibbs_risk(found.posterior)
+                rows.append({"trial": trial, "name": name, "bound": found.bound, "risk": risk})
+    return pd.DataFrame(rows)

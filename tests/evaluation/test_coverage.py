@@ -1,0 +1,24 @@
+import pytest
+import torch
+from torch import nn
+
+import coldpac_utils as cp
+from coldpac_utils.experiments import coverage
+
+
+def test_the_true_risk_is_the_error_on_fresh_data():
+    torch.manual_seed(0)
+    model, x = nn.Linear(coverage.FEATURES, 1, bias=False), torch.randn(20_000, coverage.FEATURES)
+    model.weight.data[0, 0] = 1
+    data = (x, x[:, 0] > 0)
+    posterior = cp.fit(model, data, structure="diagonal").at(1e-3)
+    measured = cp.sweep(posterior, data, [1e-3], 200, seed=1).gibbs_error[0]
+    assert coverage.true_gibbs_risk(posterior) == pytest.approx(measured, abs=0.006)
+
+
+def test_certificates_cover_the_true_risk_and_an_invalid_bound_is_caught():
+    trials = coverage.simulate(40)
+    failures = (trials.bound < trials.risk).groupby(trials.name).mean()
+    assert failures["maurer"] <= 0.05 and failures["catoni"] <= 0.05
+    assert failures["invalid"] > 0.5
+    assert trials.bound[trials.name == "maurer"].median() < 0.5  # a vacuous bound covers anything
