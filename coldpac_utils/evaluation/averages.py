@@ -12,7 +12,7 @@ import torch
 from scipy.linalg import hadamard
 from torch import Tensor
 
-from coldpac_utils.evaluation.metrics import calibration_gap
+from coldpac_utils.evaluation.metrics import BINS, calibration_gap
 from coldpac_utils.posteriors.likelihoods import Categorical, Likelihood
 from coldpac_utils.posteriors.network import widened
 
@@ -39,6 +39,15 @@ def _from_draws(values: Tensor) -> Estimate:
     values = values.cpu().double()
     se = float(values.std()) / math.sqrt(len(values)) if len(values) > 1 else math.nan
     return Estimate(float(values.mean()), se)
+
+
+def _gaps(confidence: Tensor, correct: Tensor) -> Tensor:
+    """Each replicate's ECE. netcal gives the reported value, but is slow for dozens of them."""
+    bins = (confidence * BINS).long().clamp(0, BINS - 1)
+    totals = confidence.new_zeros(len(confidence), BINS).scatter_add(
+        1, bins, correct.double() - confidence
+    )
+    return totals.abs().sum(1) / confidence.shape[1]
 
 
 class Averages:
@@ -100,13 +109,13 @@ class Averages:
         averages = ((row @ sums.flatten(1)).view_as(sums[0]) for row in members / counts[:, None])
         if isinstance(self.likelihood, Categorical):
             tops = [average.max(0) for average in averages]
-            confidence = torch.stack([top.values for top in tops]).cpu().numpy()
+            confidence = torch.stack([top.values for top in tops]).cpu().double()
             correct = torch.stack([top.indices == self.y for top in tops]).cpu()
             found["error"] = _from_replicates(1 - correct.double().mean(1))
             found["gibbs_error"] = _from_draws(gibbs_loss)
             if with_ece and math.isfinite(found["nll"].value):
-                gaps = list(map(calibration_gap, confidence, correct.numpy()))
-                found["ece"] = _from_replicates(torch.tensor(gaps, dtype=torch.float64))
+                value = calibration_gap(confidence[0].numpy(), correct[0].numpy())
+                found["ece"] = _from_replicates(_gaps(confidence, correct))._replace(value=value)
         else:
             found["rmse"] = _from_replicates(
                 torch.stack([widened(average).square().mean().sqrt() for average in averages])

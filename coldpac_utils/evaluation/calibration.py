@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from coldpac_utils.evaluation.metrics import BINS
 from coldpac_utils.posteriors.isolation import preserved_random_state
 
 
-def reliability(probs: np.ndarray, labels: np.ndarray, bins: int = 15) -> pd.DataFrame:
+def reliability(probs: np.ndarray, labels: np.ndarray, bins: int = BINS) -> pd.DataFrame:
     """The count, mean confidence and accuracy of each occupied bin of top-label confidence."""
     confidence = probs.max(1).astype(float)
     examples = pd.DataFrame({"confidence": confidence, "accuracy": probs.argmax(1) == labels})

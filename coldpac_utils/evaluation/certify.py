@@ -1,16 +1,17 @@
 """From a posterior and a sample to a PAC-Bayes certificate."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from coldpac_utils.bounds.checks import failure_probability
 from coldpac_utils.evaluation.certificate import Budget, Certificate, ledger
 from coldpac_utils.evaluation.gibbs_risk import affordable_draws, gibbs_risk
-from coldpac_utils.evaluation.independence import check_independence
+from coldpac_utils.evaluation.independence import MOST_SHARED, check_independence
 from coldpac_utils.evaluation.losses import bounded_loss
 from coldpac_utils.evaluation.progress import progress
-from coldpac_utils.evaluation.sample import read_sample
+from coldpac_utils.evaluation.sample import Sample, read_sample
 from coldpac_utils.posteriors.arguments import one_of, positive_grid, whole
 from coldpac_utils.posteriors.isolation import isolated
 from coldpac_utils.posteriors.network import first_rows
@@ -61,7 +62,7 @@ def certify(
         prior_vars: Prior variances to search, chosen without `data`. Each counts as a choice.
         row_ids: (ids of `data`, ids of `prior_data`), to settle overlap where rows repeat.
         data_free: With ``prior_data=None``, declares that no data shaped the model's frozen
-            weights and buffers.
+            weights, buffers and other tensors.
     """
     require_posterior(posterior)
     one_of("method", method, ("maurer", "catoni"))
@@ -72,7 +73,15 @@ def certify(
     variances: list[Any] = [None]
     if prior_vars is not None:
         variances = sorted(set(positive_grid("prior_vars", prior_vars)))
-    searched = len(variances) * (len(lams) if method == "catoni" else 1)
+    # The chosen posterior remembers the search, so certifying it again pays again.
+    history = posterior.history
+    history = replace(
+        history,
+        priors_searched=history.priors_searched * len(variances),
+        lams_searched=history.lams_searched * len(lams),
+    )
+    posterior = replace(posterior, history=history)
+    searched = history.priors_searched * (history.lams_searched if method == "catoni" else 1)
     budget = _budget(delta, mc_delta, whole("choices", choices) * searched)
     if draws is not None:
         draws = whole("draws", draws)
@@ -85,7 +94,8 @@ def certify(
         scored = bounded_loss(
             loss, posterior.network.likelihood, width, smoothing=smoothing, clip=clip
         )
-        independence = check_independence(candidates[0], sample, prior_data, row_ids, data_free)
+        most_informed = max(candidates, key=lambda c: c.history.tuned_on is not None)
+        independence = check_independence(most_informed, sample, prior_data, row_ids, data_free)
         least = draws or affordable_draws(posterior, x)
 
         def risk_of(candidate: Posterior, least_draws: int, purpose: str) -> tuple[float, int]:
@@ -123,12 +133,20 @@ def certify(
         ledger=tuple(zip(terms, costs, strict=True)),
         subject=scored.subject,
         assumptions=(
-            "the sample and all future examples are independent draws from one distribution",
-            independence,
+            _sampling_assumption(sample),
+            *independence,
             f"{', '.join(fixed_first[:-1])} and {fixed_first[-1]} were fixed, or listed among the "
             "choices, before the sample was seen",
         ),
     )
+
+
+def _sampling_assumption(sample: Sample) -> str:
+    text = "the sample and all future examples are independent draws from one distribution"
+    distinct, n = len(set(sample.hashes.tolist())), len(sample.hashes)
+    if distinct < (1 - MOST_SHARED) * n:
+        text += f" (only {distinct:,} of its {n:,} inputs are distinct: copies would break this)"
+    return text
 
 
 def _budget(delta: float, mc_delta: float | None, choices: int) -> Budget:

@@ -7,79 +7,114 @@ import torch
 from scipy.stats import poisson
 from torch.utils.data import DataLoader
 
-from coldpac_utils.evaluation.sample import Sample, origins
-from coldpac_utils.posteriors.examples import as_tensor, read_examples, row_hashes
+from coldpac_utils.evaluation.sample import Sample, origins, read_twice
+from coldpac_utils.posteriors.examples import as_tensor, row_hashes
+from coldpac_utils.posteriors.network import Network
 from coldpac_utils.posteriors.posterior import Posterior
 
 MOST_SHARED = 0.02  # of the sample; where repeats are commoner, they could hide a real leak
 CHANCE_QUANTILE = 0.999
+SAME_WEIGHTS = 0.005  # a relative distance that rounding to half precision stays below
 
 _SPLIT = "Certify on rows that were held out from everything behind the prior."
 
 
 def check_independence(
     posterior: Posterior, sample: Sample, prior_data: Any, row_ids: Any, data_free: bool
-) -> str:
+) -> list[str]:
     """Raise if the prior depends on the sample; otherwise return what was assumed and checked."""
     if prior_data is None:
         if row_ids is not None:
             raise ValueError("row_ids compares data with prior_data, so it needs prior_data.")
-        return _check_data_free(posterior, data_free)
-    hashes, prior_origins = _read_prior_data(prior_data)
-    if posterior.tuned_on is not None and not np.isin(posterior.tuned_on, hashes).all():
-        if np.isin(posterior.tuned_on, sample.hashes).mean() > MOST_SHARED:
-            raise ValueError(
-                'prior_var="evidence" was tuned on rows of data, so the prior has seen the '
-                "sample. Fit with a number, and let certify search prior_vars at a small cost."
-            )
-        raise ValueError(
-            'prior_var="evidence" was tuned on rows that prior_data lacks. Add them to prior_data.'
+        return [_check_data_free(posterior, data_free)]
+    inputs, steady, prior_origins = _read_prior_data(prior_data)
+    assumed = []
+    if (tuned_on := posterior.history.tuned_on) is not None:
+        _check_tuning(tuned_on, row_hashes(inputs), sample.hashes)
+        assumed.append(
+            "the weights were trained on prior_data alone, since the evidence-tuned prior "
+            "variance depends on them"
         )
     if row_ids is not None:
-        checked = _check_ids(row_ids, len(sample.hashes), len(hashes))
+        checked = _check_ids(row_ids, len(sample.x), len(inputs))
     elif _settled_by_origins(sample, prior_origins):
         checked = "they are disjoint subsets of one Dataset"
+    elif not steady or inputs[0].numel() != sample.x[0].numel():
+        cause = "its inputs have another size" if steady else "it is augmented"
+        raise ValueError(
+            f"prior_data cannot be compared with data, because {cause}. Give its rows prepared "
+            "as those of data are, or row_ids=(ids of data, ids of prior_data)."
+        )
     else:
-        checked = _check_contents(sample.hashes, hashes)
-    return (
-        f"the prior and all else that the KL does not pay for depend only on the {len(hashes):,} "
-        f"rows of prior_data, which are not in the sample ({checked})"
+        checked = _check_contents(sample.hashes, row_hashes(inputs))
+    return [
+        f"the prior and all else that the KL does not pay for depend only on the {len(inputs):,} "
+        f"rows of prior_data, which are not in the sample ({checked})",
+        *assumed,
+    ]
+
+
+def _check_tuning(tuned_on: np.ndarray, prior_rows: np.ndarray, sample_rows: np.ndarray) -> None:
+    if np.isin(tuned_on, prior_rows).all():
+        return
+    if np.isin(tuned_on, sample_rows).mean() > MOST_SHARED:
+        raise ValueError(
+            'prior_var="evidence" was tuned on rows of data, so the prior has seen the sample. '
+            "Fit with a number, and let certify search prior_vars at a small cost."
+        )
+    raise ValueError(
+        'prior_var="evidence" was tuned on rows that prior_data lacks. Tune on unaugmented rows, '
+        "and include them in prior_data."
     )
+
+
+def _unpaid_tensors(network: Network) -> list[str]:
+    attributes = [
+        f"{prefix}.{name}".lstrip(".")
+        for prefix, module in network.model.named_modules()
+        for name, value in vars(module).items()
+        if isinstance(value, torch.Tensor)
+    ]
+    return [*network.fixed_state(), *attributes]
 
 
 def _check_data_free(posterior: Posterior, data_free: bool) -> str:
     cure = "Pass the data behind it as prior_data, and certify on other rows"
-    if posterior.tuned_on is not None:
+    history = posterior.history
+    if history.tuned_on is not None:
         raise ValueError(
             f'prior_data=None, but prior_var="evidence" tuned the prior on data. {cure}; or fit '
             "with a number and let certify search prior_vars."
         )
-    if posterior.mean.any() and torch.equal(posterior.mean, posterior.prior_mean):
+    if history.prior_gap == 0 or (history.prior_gap < SAME_WEIGHTS and not data_free):
+        barely = " If training really moved them so little, declare data_free=True."
         raise ValueError(
             f"prior_data=None, but the prior mean is at the trained weights (the MAP). {cure}; or "
             'fit with prior_mean="zero" or a copy of the initialisation.'
+            + (barely if history.prior_gap else "")
         )
-    fixed = [name for name, t in posterior.network.fixed_state().items() if t.is_floating_point()]
+    fixed = _unpaid_tensors(posterior.network)
     if fixed and not data_free:
         listed = ", ".join(fixed[:3]) + (", …" if len(fixed) > 3 else "")
         raise ValueError(
             "prior_data=None, but the KL does not pay for the model's frozen weights, BatchNorm "
-            f"statistics or other buffers ({listed}). {cure}; or, if no data shaped them, declare "
+            f"statistics or other tensors ({listed}). {cure}; or, if no data shaped them, declare "
             "that with data_free=True."
         )
     declared = ", frozen weights, buffers" if fixed else ""
     return f"the prior{declared} and any input scaling were chosen without data (as declared)"
 
 
-def _read_prior_data(prior_data: Any) -> tuple[np.ndarray, Any]:
-    """The hashes of every row that it can supply, and their origins. Inputs alone will do."""
-    if isinstance(prior_data, torch.Tensor | np.ndarray):
-        return row_hashes(as_tensor(prior_data, "The inputs in prior_data")), None
+def _read_prior_data(prior_data: Any) -> tuple[torch.Tensor, bool, Any]:
+    """Every input that it can supply, whether they stay the same, and their origins."""
+    if hasattr(prior_data, "shape"):  # inputs alone will do
+        return as_tensor(prior_data, "The inputs in prior_data"), True, None
     if isinstance(prior_data, DataLoader) and origins(prior_data) is None:
         whole_set = prior_data.dataset  # one pass of a resampling loader would miss rows
         if origins(whole_set) is not None:
             prior_data = DataLoader(whole_set, batch_size=256, collate_fn=prior_data.collate_fn)
-    return row_hashes(read_examples(prior_data, "prior_data")[0]), origins(prior_data)
+    inputs, _, steady = read_twice(prior_data, "prior_data")
+    return inputs, steady, origins(prior_data)
 
 
 def _check_ids(row_ids: Any, sample_size: int, prior_size: int) -> str:

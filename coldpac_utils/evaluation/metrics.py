@@ -7,12 +7,14 @@ import numpy as np
 
 __all__ = ["ece"]
 
+BINS = 15
+
 
 def _array(values: Any) -> np.ndarray:
     return np.asarray(values.detach().cpu().double() if hasattr(values, "detach") else values)
 
 
-def ece(probs: Any, labels: Any, bins: int = 15) -> float:
+def ece(probs: Any, labels: Any, bins: int = BINS) -> float:
     """Top-label expected calibration error over equal-width bins, computed by netcal.
 
     Args:
@@ -42,7 +44,7 @@ def ece(probs: Any, labels: Any, bins: int = 15) -> float:
     return calibration_gap(probs.max(1), probs.argmax(1) == labels, int(bins))
 
 
-def calibration_gap(confidence: np.ndarray, correct: np.ndarray, bins: int = 15) -> float:
+def calibration_gap(confidence: np.ndarray, correct: np.ndarray, bins: int = BINS) -> float:
     """The ECE of confidences against correctness.
 
     Given whole probability vectors, netcal changes its definition when it sees two labels or fewer.

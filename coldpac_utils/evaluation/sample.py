@@ -39,17 +39,22 @@ def origins(data: Any) -> list[RowId] | None:
     return None if inner is None else [inner[int(row)] for row in rows]
 
 
-def _read_with_seed(data: Any, seed: int) -> tuple[Tensor, Tensor]:
+def _read_with_seed(data: Any, name: str, seed: int) -> tuple[Tensor, Tensor]:
     with preserved_random_state():
         random.seed(seed)
         np.random.seed(seed)
         torch.default_generator.manual_seed(seed)
-        return read_examples(data)
+        return read_examples(data, name)
 
 
-def _contents(x: Tensor, y: Tensor) -> np.ndarray:
-    """The examples as a sorted list of hashes, which ignores their order."""
-    return np.sort(row_hashes(x) + 3 * row_hashes(y))
+def read_twice(data: Any, name: str) -> tuple[Tensor, Tensor, bool]:
+    """The inputs, the targets, and whether a second pass gave the same ones, in any order."""
+    x, y = _read_with_seed(data, name, 0)
+    if not isinstance(data, Dataset | DataLoader):
+        return x, y, True
+    passes = (x, y), _read_with_seed(data, name, 1)
+    first, second = (np.sort(row_hashes(a) + 3 * row_hashes(b)) for a, b in passes)
+    return x, y, np.array_equal(first, second)
 
 
 def read_sample(data: Any) -> Sample:
@@ -60,9 +65,7 @@ def read_sample(data: Any) -> Sample:
     rows = origins(data)
     if rows is not None and len(set(rows)) < len(rows):
         raise ValueError(f"data resamples: it visits some rows of its Dataset twice. {cure}")
-    x, y = _read_with_seed(data, 0)
-    if isinstance(data, Dataset | DataLoader):
-        again = _read_with_seed(data, 1)
-        if not np.array_equal(_contents(x, y), _contents(*again)):
-            raise ValueError(f"data augments or resamples: two passes over it differ. {cure}")
+    x, y, steady = read_twice(data, "data")
+    if not steady:
+        raise ValueError(f"data augments or resamples: two passes over it differ. {cure}")
     return Sample(x, y, row_hashes(x), rows)

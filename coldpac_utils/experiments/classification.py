@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from typing import Any
 
 from coldpac_utils import data
 from coldpac_utils.experiments import classification_protocol as protocol
@@ -11,7 +12,7 @@ from coldpac_utils.experiments.units import Context, Output, Stage, Unit
 
 # The book also ships these: the quick run, which `coldpac verify` can recompute from packaged
 # data, and some of the paper's whole protocol, to show what the reductions change.
-PAPER_SAMPLE = {"datasets": ("mnist", "fashion_mnist"), "seeds": (0,)}
+PAPER_SAMPLE: dict[str, Any] = {"datasets": ("mnist", "fashion_mnist"), "seeds": (0,)}
 
 
 def _from_study(name: str) -> Callable[[Unit, Context], Output]:

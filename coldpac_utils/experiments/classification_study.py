@@ -190,7 +190,7 @@ def certificates(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
     ]
     # More draws for the tightest, from another stream, since these draws chose it.
     tightest = min(found, key=lambda certificate: certificate.bound).posterior
-    final = shared | {"seed": unit.seed + 2**32, "draws": config["draws"]}
+    final: dict[str, Any] = shared | {"seed": unit.seed + 2**32, "draws": config["draws"]}
     found.append(cp.certify(tightest, sample, **final))
     probs, labels = _probabilities(model, sample)
     holdout = cp.bounds.holdout(int((probs.argmax(1) != labels).sum()), n)

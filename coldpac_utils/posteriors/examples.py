@@ -21,6 +21,8 @@ _FORMS = "an (x, y) pair of tensors or arrays, a Dataset or a DataLoader"
 
 def as_tensor(values: Any, name: str) -> Tensor:
     """Convert without a copy where possible, and refuse what is empty or not finite."""
+    if isinstance(values, Dataset | DataLoader):
+        raise TypeError(f"{name} must be a tensor or an array, not a {type(values).__name__}.")
     if not isinstance(values, Tensor):
         array = np.asarray(values)
         if array.dtype.kind not in "biuf":
@@ -58,6 +60,9 @@ def visiting_order(loader: DataLoader) -> list[int] | None:
 def _batches(data: Dataset | DataLoader) -> Iterable[Any]:
     if isinstance(data, Dataset):
         return DataLoader(data, batch_size=1024)
+    if isinstance(data.dataset, IterableDataset):
+        # Without workers, since each would repeat a stream that does not share itself out.
+        return DataLoader(data.dataset, batch_size=data.batch_size, collate_fn=data.collate_fn)
     order = visiting_order(data)
     if order is None:
         return data
@@ -80,6 +85,8 @@ def read_examples(data: Any, name: str = "data") -> tuple[Tensor, Tensor]:
             raise ValueError(f"{name} is empty: give at least one example.")
         if not all(isinstance(batch, tuple | list) and len(batch) == 2 for batch in batches):
             raise TypeError(f"{name} must yield (x, y) pairs; wrap it so that it does.")
+        if len({np.shape(batch[0])[1:] for batch in batches}) > 1:
+            raise ValueError(f"The batches of {name} differ in shape. Pad all inputs to one size.")
         data = [torch.cat([torch.as_tensor(batch[part]) for batch in batches]) for part in (0, 1)]
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise TypeError(f"{name} must be {_FORMS}, not {type(data).__name__}.")

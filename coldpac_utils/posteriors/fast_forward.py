@@ -1,5 +1,6 @@
 """Rewrites a model for many forward passes, and keeps a rewrite only if its outputs agree."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from coldpac_utils.posteriors import kernels
-from coldpac_utils.posteriors.network import Network, first_rows
+from coldpac_utils.posteriors.network import Network, first_rows, flatten
 
 
 def _plain_module(node: fx.Node, root: nn.Module, kind: type) -> Any:
@@ -76,8 +77,12 @@ def _rewritten(model: nn.Module) -> nn.Module:
             pool = _only_user(relu)
             if pool is not None and pool.target is kernels.halving_max_pool:
                 # The two commute, and pooling first leaves a quarter as much to rectify.
-                _become(relu, kernels.halving_max_pool, node)
-                _become(pool, torch.relu_, relu)
+                with traced.graph.inserting_before(node):
+                    convolution = traced.graph.get_attr(str(node.target))
+                _become(node, kernels.pooled_convolution, convolution, node.args[0])
+                relu.replace_all_uses_with(node)
+                traced.graph.erase_node(relu)
+                _become(pool, torch.relu_, node)
             else:
                 _become(relu, torch.relu_, node)
     traced.recompile()
@@ -111,19 +116,38 @@ def prefer_channels_last(network: Network, x: Tensor) -> None:
             _set_layout(network.model, torch.contiguous_format)
 
 
-def fast_forward(network: Network, x: Tensor) -> Network:
+def fast_forward(network: Network, x: Tensor, draw: Tensor) -> Network:
     """A quicker stand-in for `network` that follows in-place changes to its weights.
 
-    Call it while the network holds a random draw: zeros in trained weights could hide a mismatch.
+    It is traced at the present weights and checked at `draw`. That exposes a weight baked in as a
+    constant, and a mismatch that zeros in trained weights would hide.
     """
-    probe = first_rows(x, 5)
+    present, probe = flatten(network.weights().values()), first_rows(x, 5)
+    network.hold(draw)
     expected = network(probe)
+
+    def build() -> Network:
+        network.hold(present)
+        try:
+            return Network(_rewritten(network.model), network.likelihood, ())
+        finally:
+            network.hold(draw)
+
     _set_layout(network.model, torch.channels_last if x.is_cpu else torch.contiguous_format)
-    quick = _agrees(
-        lambda: Network(_rewritten(network.model), network.likelihood, ()), probe, expected
-    )
-    if quick is not None:
+    if quick := _agrees(build, probe, expected):
         return quick
     _set_layout(network.model, torch.contiguous_format)
     prefer_channels_last(network, x)
     return network
+
+
+def even_batch_size(network: Network, quick: Network, x: Tensor) -> int:
+    """Equal batches for `quick`, larger where it has fused away the widest activation."""
+    most = network.batch_size(x)
+    if isinstance(quick.model, fx.GraphModule) and x.is_cpu:
+        steps = fx.Interpreter(quick.model, garbage_collect_values=False)
+        steps.run(first_rows(x, 2))
+        values = (value for node, value in steps.env.items() if node.op != "get_attr")
+        widest = max(value.numel() // 2 for value in values if isinstance(value, Tensor))
+        most = max(most, min(8 * most, 2 * kernels.CACHE_FLOATS // widest))
+    return math.ceil(len(x) / math.ceil(len(x) / most))

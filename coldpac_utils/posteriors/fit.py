@@ -9,13 +9,15 @@ from torch import Tensor, nn
 
 from coldpac_utils.bounds.checks import positive
 from coldpac_utils.posteriors.arguments import one_of, whole
+from coldpac_utils.posteriors.behaviour import check_weights
 from coldpac_utils.posteriors.curvature import STRUCTURES, fit_blocks
 from coldpac_utils.posteriors.evidence import evidence_optimal_variance
 from coldpac_utils.posteriors.examples import read_examples, row_hashes
 from coldpac_utils.posteriors.fast_forward import prefer_channels_last
+from coldpac_utils.posteriors.history import history_of
 from coldpac_utils.posteriors.isolation import isolated
-from coldpac_utils.posteriors.likelihoods import Categorical, likelihood_named
-from coldpac_utils.posteriors.network import Network, first_rows, flatten, private_copy
+from coldpac_utils.posteriors.likelihoods import likelihood_named
+from coldpac_utils.posteriors.network import Network, flatten, private_copy
 from coldpac_utils.posteriors.posterior import Posterior, variances_by_name
 
 
@@ -79,29 +81,20 @@ def fit(
         centre = _prior_mean(prior_mean, network, mean)
         given_x, given_y = read_examples(data)
         x, y = network.checked(given_x, given_y)
-        _check_behaviour(network, x)
         working = network.holding(mean)
         prefer_channels_last(working, x)
         summed_nll = _summed_nll(working, x, y, batch_size)
         blocks = fit_blocks(
             working, x, structure, mc_samples=mc_samples, seed=seed, batch_size=batch_size
         )
-    posterior = Posterior(network, blocks, mean, centre, structure, summed_nll, 1.0, mc_samples)
+    history = history_of(mean, centre)
+    posterior = Posterior(
+        network, blocks, mean, centre, structure, summed_nll, history, 1.0, mc_samples
+    )
     if not isinstance(prior_var, str):
         return posterior.at(1.0, prior_var=prior_var)
     tuned = posterior.at(1.0, prior_var=evidence_optimal_variance(posterior))
-    return replace(tuned, tuned_on=row_hashes(given_x))
-
-
-def check_weights(network: Network) -> None:
-    if not network.names:
-        raise ValueError("model has no trainable parameters: set requires_grad=True on some.")
-    for name, weight in network.model.named_parameters():
-        if not weight.isfinite().all():
-            raise ValueError(
-                f"model has NaN or infinite weights in {name!r}. Its training diverged: train "
-                "it again with a smaller step."
-            )
+    return replace(tuned, history=replace(history, tuned_on=row_hashes(given_x)))
 
 
 def _prior_mean(prior_mean: Any, network: Network, mean: Tensor) -> Tensor:
@@ -118,31 +111,6 @@ def _prior_mean(prior_mean: Any, network: Network, mean: Tensor) -> Tensor:
         if not theirs[name].isfinite().all():
             raise ValueError(f"prior_mean has NaN or infinite weights in {name!r}.")
     return flatten(theirs[name].to(mean) for name in network.names)
-
-
-def _check_behaviour(network: Network, x: Tensor) -> None:
-    """Refuse models for which per-example curvature and losses mean nothing."""
-    rows = first_rows(x, 16)
-    outputs = network(rows)
-    slack = 1e-3 * float(outputs.abs().max())
-    if outputs.isfinite().all() and not torch.allclose(network(rows[:2]), outputs[:2], 0, slack):
-        raise ValueError(
-            "In eval mode, model's output for an example changes with the batch or from call to "
-            "call. Give BatchNorm running statistics, and let dropout follow self.training."
-        )
-    if not isinstance(network.likelihood, Categorical):
-        return
-    # Logits can lie in [0, 1] by chance, but not for weights and inputs far from the usual.
-    wild = network.holding(flatten(network.weights().values()) * -3 + 0.1)
-    both = torch.cat([outputs, wild(rows)])
-    sums_to_one = torch.allclose(both.sum(1), torch.ones_like(both[:, 0]), atol=1e-4)
-    last = list(network.model.modules())[-1]
-    squashed = isinstance(last, nn.Sigmoid) and both.shape[1] == 2 and not both[:, 0].any()
-    if both.min() >= 0 and both.max() <= 1 and (sums_to_one or squashed):
-        raise ValueError(
-            "model returns probabilities, but classification needs logits. Remove its final "
-            "softmax or sigmoid."
-        )
 
 
 def _summed_nll(network: Network, x: Tensor, y: Tensor, batch_size: int | None) -> float:

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from coldpac_utils.bounds.checks import positive
+from coldpac_utils.posteriors.behaviour import check_weights
 from coldpac_utils.posteriors.blocks import Block, eigenbasis
 from coldpac_utils.posteriors.curvature import matrix_shape
-from coldpac_utils.posteriors.fit import check_weights
+from coldpac_utils.posteriors.history import history_of
 from coldpac_utils.posteriors.isolation import isolated
 from coldpac_utils.posteriors.likelihoods import Categorical, Gaussian, Likelihood
 from coldpac_utils.posteriors.network import Network, private_copy
@@ -52,7 +53,8 @@ def from_laplace(la: Any) -> Posterior:
         prior_mean = torch.as_tensor(la.prior_mean).detach().to(mean).expand_as(mean).clone()
         blocks = _blocks(la, structure, network, lam)
         summed_nll = -float(la.log_likelihood) / lam
-    return Posterior(network, blocks, mean, prior_mean, structure, summed_nll, lam)
+    history = history_of(mean, prior_mean)
+    return Posterior(network, blocks, mean, prior_mean, structure, summed_nll, history, lam)
 
 
 def _likelihood(la: Any) -> Likelihood:

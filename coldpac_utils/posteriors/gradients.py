@@ -117,7 +117,7 @@ def _looped(network: Network, names: list[str], x: Tensor, vectors: Tensor) -> l
                 outputs, chosen, vector, retain_graph=True, materialize_grads=True
             )
             for table, gradient in zip(found, gradients, strict=True):
-                table[i, k] = gradient.reshape(-1)
+                table[i, k] = gradient.to_dense().reshape(-1)
     return found
 
 

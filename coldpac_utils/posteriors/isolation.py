@@ -4,6 +4,7 @@ import hashlib
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,6 +40,7 @@ def isolated() -> Iterator[None]:
     """
     backends = torch.backends
     with ExitStack() as stack:
+        kernel: Any
         for kernel in (
             backends.cuda.matmul,
             backends.cudnn.conv,  # type: ignore[attr-defined]

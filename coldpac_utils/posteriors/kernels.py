@@ -1,12 +1,14 @@
 """Inference kernels that give torch's results, up to rounding, in less time on a CPU."""
 
+import math
 from functools import cache
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-_SMALL_PRODUCT = 2**20  # multiplications below which oneDNN's set-up costs more than it saves
+CACHE_FLOATS = 2**20  # a CPU is fastest while a batch's widest activation stays in its cache
+_SMALL_PRODUCT = 2**19  # multiplications below which oneDNN's set-up costs more than it saves
 
 
 @cache
@@ -29,7 +31,7 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
     """x · weightᵀ + bias, optionally rectified. Not differentiable."""
-    large = x.numel() * len(weight) >= _SMALL_PRODUCT and len(weight) > 1
+    large = x.numel() * len(weight) >= _SMALL_PRODUCT
     if large and x.ndim > 1 and _suits_onednn(x):
         return _onednn(x, weight.contiguous(), bias, relu)
     outputs = functional.linear(x, weight, bias)
@@ -38,7 +40,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = F
 
 def batched_product(left: Tensor, right: Tensor) -> Tensor:
     """torch.bmm, by oneDNN where each product is large enough to repay a call of its own."""
-    if left[0].numel() * right.shape[2] < 4 * _SMALL_PRODUCT or not _suits_onednn(left):
+    if left[0].numel() * right.shape[2] < 8 * _SMALL_PRODUCT or not _suits_onednn(left):
         return left @ right
     # oneDNN reads a matrix by rows or by columns, but not with gaps.
     right = right if right[0].T.is_contiguous() else right.contiguous()
@@ -50,3 +52,10 @@ def halving_max_pool(x: Tensor) -> Tensor:
     height, width = x.shape[-2] // 2 * 2, x.shape[-1] // 2 * 2
     rows = torch.maximum(x[..., 0:height:2, :width], x[..., 1:height:2, :width])
     return torch.maximum(rows[..., 0::2], rows[..., 1::2])
+
+
+def pooled_convolution(layer: torch.nn.Conv2d, x: Tensor) -> Tensor:
+    """A convolution and 2 × 2 max-pooling, on as many images at a time as fit in the cache."""
+    floats = layer.out_channels * x.shape[-2] * x.shape[-1]
+    parts = x.tensor_split(math.ceil(len(x) * floats / CACHE_FLOATS))
+    return torch.cat([halving_max_pool(layer(part)) for part in parts if len(part)])

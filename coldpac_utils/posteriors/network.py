@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from coldpac_utils.posteriors.behaviour import check_behaviour
 from coldpac_utils.posteriors.examples import read_examples
+from coldpac_utils.posteriors.kernels import CACHE_FLOATS
 from coldpac_utils.posteriors.likelihoods import Categorical, Likelihood
 
-CACHE_FLOATS = 2**20  # a CPU is fastest while a batch's widest activation stays in its cache
 ACCELERATOR_FLOATS = 2**27
 
 
@@ -37,6 +38,8 @@ def private_copy(model: nn.Module) -> nn.Module:
     }
     twin = copy.deepcopy(model, kept).eval()
     twin.zero_grad()
+    for original, parameter in zip(model.parameters(), twin.parameters(), strict=True):
+        parameter.requires_grad_(original.requires_grad)  # TorchScript's copies forget it
     if any(p.dtype in (torch.float16, torch.bfloat16) for p in twin.parameters()):
         twin.float()
     return twin
@@ -54,6 +57,7 @@ class Network(nn.Module):
         self.model = model
         self.likelihood = likelihood
         self.names = tuple(names)
+        self._probed = False
 
     def forward(self, x: Tensor) -> Tensor:
         # The clone protects the data from a model that works in place on its input.
@@ -111,7 +115,11 @@ class Network(nn.Module):
                     failures.append(error)
                     continue
                 self._check_outputs(outputs)
-                return shaped.to(weight.device, dtype)
+                accepted = shaped.to(weight.device, dtype)
+                if not self._probed:  # here, since a loaded posterior comes without data
+                    check_behaviour(self, first_rows(accepted, 16))
+                    self._probed = True
+                return accepted
         raise ValueError(
             f"The model cannot take the inputs in {argument}, of shape {tuple(x.shape)}: "
             f"{failures[-1]}. Give them as the model saw them in training, an example per row."

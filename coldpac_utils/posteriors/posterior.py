@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from coldpac_utils.bounds.checks import positive
 from coldpac_utils.posteriors.arguments import whole
 from coldpac_utils.posteriors.blocks import Block
+from coldpac_utils.posteriors.history import History
 from coldpac_utils.posteriors.isolation import isolated
 from coldpac_utils.posteriors.network import Network
 from coldpac_utils.posteriors.predict import predict
@@ -42,9 +42,9 @@ class Posterior:
     prior_mean: Tensor
     structure: str
     summed_nll: float  # of the mean, on the data that gave the curvature
+    history: History
     lam: float = 1.0
     mc_samples: int | None = None
-    tuned_on: np.ndarray | None = None  # hashes of the rows whose evidence set the prior variance
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
@@ -81,7 +81,9 @@ class Posterior:
             if different:
                 raise ValueError("A full posterior is one block: give prior_var as one number.")
             blocks.append(replace(block, prior_var=torch.tensor(shared, dtype=torch.float64)))
-        return replace(tempered, blocks=tuple(blocks), tuned_on=None)
+        if self.history.tuned_on is not None and set(variances.values()) == {self.prior_var}:
+            return tempered  # naming the tuned value does not make it data-free
+        return replace(tempered, blocks=tuple(blocks), history=replace(self.history, tuned_on=None))
 
     def prior(self) -> Self:
         """The prior, in a form that can be sampled, swept and certified. Its KL is zero."""

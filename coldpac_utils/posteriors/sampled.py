@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from coldpac_utils.posteriors.fast_forward import fast_forward
+from coldpac_utils.posteriors.fast_forward import even_batch_size, fast_forward
 from coldpac_utils.posteriors.isolation import isolated, stream
 
 if TYPE_CHECKING:
@@ -48,9 +48,9 @@ class SampledPredictive:
     def __init__(self, posterior: "Posterior", x: Tensor, batch_size: int | None = None) -> None:
         sampler = Sampler(posterior)
         self._flat = posterior.mean + sampler.offsets(stream(0, "probe", x.device))
-        network = posterior.network.holding(self._flat)
-        self._batches = x.split(batch_size or network.batch_size(x))
-        self._forward = fast_forward(network, x)
+        network = posterior.network.holding(posterior.mean)
+        self._forward = fast_forward(network, x, self._flat)
+        self._batches = x.split(batch_size or even_batch_size(network, self._forward, x))
         self._weights = list(network.weights().values())
         self._views = list(network.unflatten(self._flat).values())
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from coldpac_utils.files import atomic_write
 from coldpac_utils.posteriors.blocks import Block
+from coldpac_utils.posteriors.history import History
 from coldpac_utils.posteriors.isolation import isolated
 from coldpac_utils.posteriors.likelihoods import likelihood_named
 from coldpac_utils.posteriors.network import Network, private_copy
@@ -26,7 +27,7 @@ def _checksum(description: str, tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256(description.encode())
     for name in sorted(tensors):
         digest.update(name.encode())
-        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy())
+        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
@@ -38,8 +39,9 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
         for field in _BLOCK_TENSORS:
             if getattr(block, field) is not None:
                 tensors[f"block/{index}/{field}"] = getattr(block, field)
-    if posterior.tuned_on is not None:
-        tensors["tuned_on"] = torch.from_numpy(posterior.tuned_on)
+    history = dict(vars(posterior.history))
+    if (tuned_on := history.pop("tuned_on")) is not None:
+        tensors["tuned_on"] = torch.from_numpy(tuned_on)
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     description = json.dumps(
         {
@@ -50,6 +52,7 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
             "blocks": [{"names": block.names, "shape": block.shape} for block in posterior.blocks],
             "structure": posterior.structure,
             "summed_nll": posterior.summed_nll,
+            "history": history,
             "lam": posterior.lam,
             "mc_samples": posterior.mc_samples,
         }
@@ -122,5 +125,8 @@ def load(path: str | os.PathLike[str], model: nn.Module) -> Posterior:
         mean,
         tensors["prior_mean"].to(device),
         **{name: description[name] for name in ("structure", "summed_nll", "lam", "mc_samples")},
-        tuned_on=tensors["tuned_on"].numpy() if "tuned_on" in tensors else None,
+        history=History(
+            **description["history"],
+            tuned_on=tensors["tuned_on"].numpy() if "tuned_on" in tensors else None,
+        ),
     )

@@ -78,7 +78,7 @@ def automatic(structure):
 
 
 def linearised(structure):
-    (posterior, la), data = both(fashion, structure), head(fashion().test, 500)
+    (posterior, la), data = both(fashion, structure), head(fashion().test, 2000)
     x, versions = (
         data[0][:8],
         {name: peer.with_backend(la, fashion(), name) for name in peer.BACKENDS},
@@ -87,14 +87,14 @@ def linearised(structure):
         list(product(versions, (1, 4))),
         lambda s: peer.linearised(versions[s[0]], x[:4], [1], 100, s[1]),
     )
-    ours = best_of(2, lambda: cp.sweep(posterior, data, LAMS, 100, "linearised"))
+    ours = measure(lambda: cp.sweep(posterior, data, LAMS, 100, "linearised"))
     theirs = measure(lambda: peer.linearised(versions[backend], x, LAMS[::4], 100, batch))
     expected = peer.linearised(versions[backend], x, [100], 20_000, batch)[0]
     gap = (
         (posterior.at(100).predict(x, draws=20_000, predictive="linearised") - expected).abs().max()
     )
-    work, setting = f"Linearised sweep, {structure}: 500 rows, 20 λ", f"{backend}, batch {batch}"
-    return row(work, 100, ours, theirs, setting, "probabilities", gap, 0.02, scale=4 * 500 / 8)
+    work, setting = f"Linearised sweep, {structure}: 2,000 rows, 20 λ", f"{backend}, batch {batch}"
+    return row(work, 100, ours, theirs, setting, "probabilities", gap, 0.02, scale=4 * 2000 / 8)
 
 
 def isotropic():

@@ -29,8 +29,8 @@ def fit(subject, data, structure, prior_var=1e-2, backend=None, batch=64):
 def with_backend(la, subject, backend):
     """The same fitted posterior, predicting through another backend."""
     other = type(la)(copy.deepcopy(subject.model), subject.likelihood, backend=BACKENDS[backend])
-    for name in ("H", "mean", "n_outputs", "n_data", "prior_precision"):
-        setattr(other, name, getattr(la, name))
+    for name in ("H", "H_facs", "mean", "n_outputs", "n_data", "prior_precision"):
+        setattr(other, name, getattr(la, name, None))
     other.model.output_size = la.n_outputs
     return other
 

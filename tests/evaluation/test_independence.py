@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -6,13 +8,14 @@ from torch.utils.data import (
     ConcatDataset,
     DataLoader,
     Dataset,
+    IterableDataset,
     RandomSampler,
     Subset,
     SubsetRandomSampler,
     TensorDataset,
     WeightedRandomSampler,
 )
-from zoo import case
+from zoo import case, mlp
 
 import coldpac_utils as cp
 from coldpac_utils.data import load_table, split_rows
@@ -140,3 +143,54 @@ def test_the_chance_repeats_of_diamonds_pass_and_a_leak_does_not():
     assert "taken as chance" in str(certify(data, table.x[rows["prior"]], **options).assumptions)
     with pytest.raises(ValueError, match="too many to pass as chance"):
         certify(data, table.x[np.append(rows["prior"], rows["sample"][:100])], **options)
+
+
+def test_prior_data_that_cannot_be_compared_needs_ids():
+    for prior_data in (DataLoader(Augmented(np.random.rand), batch_size=8), (Y[:100], X[:100])):
+        with pytest.raises(ValueError, match="cannot be compared"):
+            certify(prior_data=prior_data)
+        assert certify(prior_data=prior_data, row_ids=(range(100), range(100, 200))).n == 100
+
+
+def test_workers_do_not_multiply_a_stream():
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return zip(*HELD, strict=True)
+
+    assert certify(DataLoader(Stream(), batch_size=8, num_workers=2)).n == 100
+
+
+def test_a_sample_of_copies_is_pointed_out():
+    assert "only 100 of its 200" in certify((X[100:].repeat(2, 1), Y)).assumptions[0]
+
+
+@pytest.mark.parametrize("register", [nn.Module.register_buffer, setattr])
+def test_integer_buffers_and_plain_tensors_must_be_declared(register):
+    model = copy.deepcopy(MODEL)
+    register(model[0], "mask", torch.ones(3, dtype=torch.int8))
+    with pytest.raises(ValueError, match=r"0\.mask"):
+        certify(prior_data=None, model=model)
+
+
+def test_a_rounded_copy_of_the_map_is_still_the_map():
+    with pytest.raises(ValueError, match="at the trained weights"):
+        certify(prior_data=None, model=copy.deepcopy(MODEL).bfloat16(), fit={"prior_mean": MODEL})
+
+
+def test_a_prior_can_be_certified_if_its_posterior_could():
+    free, centred = (
+        cp.fit(MODEL, HELD, structure="isotropic", prior_mean=mean).prior()
+        for mean in (mlp(), "map")
+    )
+    assert cp.certify(free, HELD, prior_data=None, draws=100).kl == 0
+    with pytest.raises(ValueError, match="at the trained weights"):
+        cp.certify(centred, HELD, prior_data=None)
+
+
+def test_tuning_and_searching_are_not_forgotten():
+    tuned = cp.fit(MODEL, HELD, structure="isotropic", prior_var="evidence")
+    with pytest.raises(ValueError, match="tuned the prior on data"):
+        cp.certify(tuned, HELD, prior_data=None, prior_vars=[1e-9, tuned.prior_var])
+    chosen = certify(prior_vars=[0.1, 1], lams=[1, 2, 3]).posterior
+    for method, paid in (("maurer", 2), ("catoni", 6)):
+        assert cp.certify(chosen, HELD, prior_data=TRAIN, draws=100, method=method).choices == paid

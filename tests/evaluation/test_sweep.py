@@ -111,7 +111,10 @@ def test_automatic_draws_meet_the_tolerance_and_save_work_when_cold():
     posterior, data = teacher_case()
     lams = [0.01, 1, 1e4]
     reference = cp.sweep(posterior, data, lams, 4000, seed=99)
-    runs = [cp.sweep(posterior, data, lams, "auto", seed=s, tolerance=0.1) for s in range(10)]
+    runs = [
+        cp.sweep(posterior, data, lams, "auto", seed=s, tolerance=0.1, max_draws=999)
+        for s in range(10)
+    ]
     within = [(run.nll / reference.nll - 1).abs() <= 0.1 for run in runs]
     assert np.mean(within) >= 0.9
     assert all(run.converged.all() and run.draws[2] == 4 for run in runs)

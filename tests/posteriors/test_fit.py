@@ -148,6 +148,7 @@ def with_nan_weight():
         (lambda x, y: {"model": mlp().requires_grad_(False)}, "no trainable"),
         (lambda x, y: {"model": nn.Sequential(mlp(), nn.Softmax(1))}, "needs logits"),
         (lambda x, y: {"model": nn.Sequential(mlp(1), nn.Sigmoid()), "data": (x, y % 2)}, "logits"),
+        (lambda x, y: {"model": Custom(lambda m, x: m.f(x).sigmoid(), f=mlp())}, "needs logits"),
         (lambda x, y: {"model": Custom(lambda m, x: m.f(x - x.mean(0)), f=mlp())}, "the batch"),
         (lambda x, y: {"model": Custom(lambda m, x: (m.f(x), x), f=mlp())}, "one tensor"),
         (lambda x, y: {"structure": "kron"}, "structure must be one of.*'kfac'"),
@@ -171,3 +172,32 @@ def test_lam_must_be_positive(lam):
     model, x, y = case("mlp")
     with pytest.raises((ValueError, TypeError), match="lam must be"):
         cp.fit(model, (x, y), structure="isotropic").at(lam)
+
+
+def through_a_closure():
+    model = Custom(None, f=mlp())
+    model.run = lambda m, x: model.f(x)
+    return model
+
+
+def through_a_list():
+    model = Custom(lambda m, x: x @ m.kept[0].T, f=nn.Linear(4, 3))
+    model.kept = [model.f.weight]
+    return model
+
+
+@pytest.mark.parametrize("build", [through_a_closure, through_a_list])
+def test_a_model_that_draws_cannot_reach_is_refused(build):
+    _, x, y = case("mlp", dtype=torch.float32)
+    with pytest.raises(ValueError, match="cannot be given new ones"):
+        cp.fit(build(), (x, y))
+
+
+def test_scripted_models_and_sparse_embeddings_work():
+    model, x, y = case("mlp")
+    plain, scripted = (
+        cp.fit(m, (x, y), structure="diagonal") for m in (model, torch.jit.script(model))
+    )
+    torch.testing.assert_close(scripted.predict(x), plain.predict(x))
+    sparse = cp.fit(nn.Embedding(9, 1, sparse=True), (torch.arange(9), y), "regression")
+    assert sparse.curvature_trace() == 9

@@ -28,11 +28,13 @@ def test_sampled_prediction_averages_the_plain_model_over_the_draws(name, device
 @pytest.mark.parametrize("name", ["cnn", "viewed"])
 def test_ordinary_networks_get_the_rewritten_forward(name):
     model, x, y = case(name, dtype=torch.float32)
-    network = cp.fit(model, (x, y), structure="isotropic").network
+    posterior = cp.fit(model, (x, y), structure="isotropic")
     with isolated():
-        quick = fast_forward(network, x)
+        quick = fast_forward(posterior.network, x, posterior.sample(1)[0])
     assert isinstance(quick.model, fx.GraphModule)
-    assert {kernels.linear, kernels.halving_max_pool} <= {n.target for n in quick.model.graph.nodes}
+    assert {kernels.linear, kernels.pooled_convolution} <= {
+        n.target for n in quick.model.graph.nodes
+    }
 
 
 @pytest.mark.parametrize("relu", [False, True])

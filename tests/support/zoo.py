@@ -123,6 +123,7 @@ MODELS = {
     "tied": (tied, VECTOR, {"4"}),
     "twice": (dense(lambda m, x: m.head(m.a(m.a(x).tanh()))), VECTOR, {"head"}),
     "functional": (dense(lambda m, x: m.head(m.a(x).tanh() @ m.a.weight)), VECTOR, {"head"}),
+    "listed": (dense(lambda m, x: m.head(x @ next(m.a.parameters()).tanh())), VECTOR, {"head"}),
     "unused": (dense(lambda m, x: m.head(x)), VECTOR, {"head"}),
     "flipped": (dense(lambda m, x: m.head(m.a(x.flip(0)).flip(0).tanh())), VECTOR, {"head"}),
     "routed": (
