@@ -42,7 +42,10 @@ def both(subject, structure):
     data = head(subject().train, FITTED_ON)
     ours = cp.fit(subject().model, data, subject().likelihood, structure)
     cp.sweep(ours, head(data, 8), [1], 2)  # imports are not part of the work
-    return ours, peer.fit(subject(), data, structure)
+    la = peer.fit(subject(), data, "kfac" if structure == "kfac" else "diagonal")
+    if structure == "isotropic":  # the peer has none, but a constant diagonal is the same thing
+        la.H = torch.full_like(la.H, la.H.mean().item())
+    return ours, la
 
 
 def best_batch(la, data):
@@ -145,7 +148,8 @@ COMPARISONS = {
     "linearised-kfac": partial(linearised, "kfac"),
     "isotropic": isotropic,
     "certificate": certificate,
-    "automatic": partial(automatic, "kfac"),
+    "automatic-isotropic": partial(automatic, "isotropic"),
+    "automatic-kfac": partial(automatic, "kfac"),
 }
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import torch
 
 from coldpac_utils.data import Scaler, load_images, load_table
+from coldpac_utils.files import store_folder
 from coldpac_utils.models.classification_training import Recipe, train_classifier
 from coldpac_utils.models.convolutional import image_classifier
 from coldpac_utils.models.mlp import mlp
@@ -22,7 +23,8 @@ def fashion():
 
     train = pair(images.x_train[:54_000], images.y_train[:54_000])
     trained, model = (image_classifier("cnn", seed=0) for _ in range(2))
-    train_classifier(trained, train, Recipe(1e-2, 40, epochs=2), seed=0)
+    kept = store_folder() / "benchmark-cnn"  # later runs resume from the last epoch
+    train_classifier(trained, train, Recipe(1e-2, 40, epochs=2), seed=0, checkpoint=kept)
     model.load_state_dict(trained.state_dict())
     return SimpleNamespace(
         model=model.eval(),
