@@ -14,6 +14,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatterSciNotation, LogLocator, NullLocator
 
 from coldpac_utils.plots import style
+from coldpac_utils.plots.seeds import (
+    GIBBS,
+    SECOND_BASELINE,
+    SECOND_BOUND,
+    Line,
+    draw,
+    log_axis,
+    with_legend,
+)
 
 TITLES = {"abalone": "Abalone", "kc_house": "KC_House", "diamonds": "Diamonds"}
 RECIPE_TITLES = {"original": "Paper's recipe", "converged": "Converged recipe"}
@@ -21,12 +30,7 @@ RECIPE_TITLES = {"original": "Paper's recipe", "converged": "Converged recipe"}
 ALQUIER, MIXED = r"$\mathcal{B}_\mathrm{Alquier}$", r"$\mathcal{B}_\mathrm{mixed}$"
 FLOOR = r"$\frac{1}{2}\ln 2\pi\sigma^2$"
 APPROXIMATE = r"$\mathcal{B}_\mathrm{approximate}$"
-EXACT: dict[str, Any] = {"color": style.SKY, "linestyle": (0, (4, 1, 1, 1, 1, 1))}
-GIBBS: dict[str, Any] = {"color": style.ORANGE, "linestyle": (0, (1, 1))}
 INNER: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1.2}
-MEAN_PREDICTOR: dict[str, Any] = style.BASELINE | {"linestyle": (0, (2, 2))}
-
-Line = tuple[str, str, dict[str, Any]]  # column, label, appearance
 
 _GIBBS_LINE: Line = ("test_gibbs_nll", "test Gibbs NLL", GIBBS)
 _FIGURE_1: list[Line] = [
@@ -45,7 +49,7 @@ def bound_by_moment(curves: pd.DataFrame) -> Figure:
     """B_Alquier with each estimate of the moment, by recipe and data set."""
     lines = [
         ("b_alquier", f"{ALQUIER}, sampled moment", style.BOUND),
-        ("b_alquier_exact", f"{ALQUIER}, exact inner expectation", EXACT),
+        ("b_alquier_exact", f"{ALQUIER}, exact inner expectation", SECOND_BOUND),
         _GIBBS_LINE,
     ]
     return _excess_panels(curves, lines)
@@ -57,22 +61,22 @@ def three_bounds(curves: pd.DataFrame, approximate: pd.DataFrame) -> Figure:
     test_lines = [
         ("test_nll", "model average", style.TEST),
         ("map_test_nll", "MAP network", style.BASELINE),
-        ("mean_test_nll", "mean predictor", MEAN_PREDICTOR),
+        ("mean_test_nll", "mean predictor", SECOND_BASELINE),
     ]
     for column, dataset in zip(axes.T, datasets, strict=True):
         rows = _of(curves, dataset)
-        _draw(column[0], rows, test_lines[:1])
-        _draw(column[0], rows, test_lines[1:], seeds=False)
-        _draw(column[1], rows, [("b_alquier", "bound (an estimate)", style.BOUND)])
-        _draw(column[2], rows, [("b_mixed", "", style.BOUND)])
-        _draw(column[3], _of(approximate, dataset), [("b_approximate", "", style.BOUND)])
+        draw(column[0], rows, test_lines[:1])
+        draw(column[0], rows, test_lines[1:], seeds=False)
+        draw(column[1], rows, [("b_alquier", "bound (an estimate)", style.BOUND)])
+        draw(column[2], rows, [("b_mixed", "", style.BOUND)])
+        draw(column[3], _of(approximate, dataset), [("b_approximate", "", style.BOUND)])
         for ax in column[1:]:
-            _draw(ax, rows, [_GIBBS_LINE], seeds=False)
+            draw(ax, rows, [_GIBBS_LINE], seeds=False)
         column[2].sharey(column[1])
         column[3].sharey(column[1])
         _log_if_positive(column[1])
         _share_lams(column)
-    return _with_legend(figure)
+    return with_legend(figure)
 
 
 def terms(curves: pd.DataFrame, approximate: pd.DataFrame) -> Figure:
@@ -91,10 +95,10 @@ def terms(curves: pd.DataFrame, approximate: pd.DataFrame) -> Figure:
                 (moment, "moment term", style.MOMENT),
                 ("kl_term", "KL term", style.KL),
             ]
-            _draw(ax, _above_floor(_of(table, dataset), lines[:2]), lines, seeds=False)
-            _log_axis(ax)
+            draw(ax, _above_floor(_of(table, dataset), lines[:2]), lines, seeds=False)
+            log_axis(ax)
         _share_lams(column)
-    return _with_legend(figure)
+    return with_legend(figure)
 
 
 def moments(curves: pd.DataFrame) -> Figure:
@@ -102,7 +106,7 @@ def moments(curves: pd.DataFrame) -> Figure:
     figure, axes, datasets = _grid(curves, ["moment term", "effective sample size"])
     estimates = [
         ("moment_sampled", "sampled", style.MOMENT),
-        ("moment_exact", "exact inner expectation", EXACT),
+        ("moment_exact", "exact inner expectation", SECOND_BOUND),
     ]
     ceilings = [
         ("sampled_ceiling", "ceiling of each", style.BASELINE | {"zorder": 1}),
@@ -110,23 +114,23 @@ def moments(curves: pd.DataFrame) -> Figure:
     ]
     sizes = [
         ("sampled_ess", "", style.MOMENT),
-        ("outer_ess", "", EXACT),
+        ("outer_ess", "", SECOND_BOUND),
         ("inner_ess", r"rows of $Z_\mathrm{true}$ in the inner expectation", INNER),
     ]
     for (top, bottom), dataset in zip(axes.T, datasets, strict=True):
         rows = _of(curves, dataset)
-        _draw(top, rows, estimates + ceilings, seeds=False)
-        _draw(bottom, rows, sizes)
-        _log_axis(top)
-        _log_axis(bottom)
-    return _with_legend(figure)
+        draw(top, rows, estimates + ceilings, seeds=False)
+        draw(bottom, rows, sizes)
+        log_axis(top)
+        log_axis(bottom)
+    return with_legend(figure)
 
 
 def best_lams(summary: pd.DataFrame) -> Figure:
     """The median best λ at every prior variance, from the table of `summarise_curves`."""
     lines: list[Line] = [
         ("best_lam_alquier", f"{ALQUIER}, sampled moment", style.BOUND | {"marker": "o"}),
-        ("best_lam_exact", f"{ALQUIER}, exact inner expectation", EXACT | {"marker": "s"}),
+        ("best_lam_exact", f"{ALQUIER}, exact inner expectation", SECOND_BOUND | {"marker": "s"}),
         ("best_lam_test", "test NLL of the model average", style.TEST | {"marker": "x"}),
     ]
     figure, cells = _recipe_grid(summary, "best λ (colder →)", over_lams=False)
@@ -138,7 +142,7 @@ def best_lams(summary: pd.DataFrame) -> Figure:
         ax.axhline(1, color="0.4", linestyle=":", linewidth=1)
         ax.set(yscale="log", ylim=(3e-4, 3e6), yticks=[1e-3, 1, 1e3, 1e6])
         ax.yaxis.set_minor_locator(NullLocator())
-    return _with_legend(figure)
+    return with_legend(figure)
 
 
 def live_against_stored(live: pd.DataFrame, stored: pd.DataFrame) -> Figure:
@@ -149,22 +153,22 @@ def live_against_stored(live: pd.DataFrame, stored: pd.DataFrame) -> Figure:
         lines, rings = (
             _above_floor(table[table["recipe"] == recipe], _FIGURE_1) for table in (stored, live)
         )
-        _draw(ax, lines, _FIGURE_1, seeds=False)
+        draw(ax, lines, _FIGURE_1, seeds=False)
         for column, _, look in _FIGURE_1:
             ax.plot(rings["lam"], rings[column], "o", color=look["color"], mfc="none", markersize=5)
         style.lam_axis(ax)
-        _log_axis(ax)
+        log_axis(ax)
         ax.set_title(RECIPE_TITLES[recipe], fontsize="medium")
     axes[0, 0].set_ylabel(f"nats above {FLOOR}")
-    return _with_legend(figure)
+    return with_legend(figure)
 
 
 def _excess_panels(curves: pd.DataFrame, lines: Sequence[Line]) -> Figure:
     figure, cells = _recipe_grid(curves, f"nats above {FLOOR}")
     for ax, rows in cells:
-        _draw(ax, _above_floor(rows, lines), lines)
-        _log_axis(ax)
-    return _with_legend(figure)
+        draw(ax, _above_floor(rows, lines), lines)
+        log_axis(ax)
+    return with_legend(figure)
 
 
 def _of(table: pd.DataFrame, dataset: str) -> pd.DataFrame:
@@ -212,56 +216,16 @@ def _grid(
     return figure, axes, datasets
 
 
-def _draw(ax: Axes, rows: pd.DataFrame, lines: Sequence[Line], *, seeds: bool = True) -> None:
-    """Draw the median and perhaps each seed. Their λ grids may differ, but not in length."""
-    groups = [group for _, group in rows.groupby("seed")]
-    grids = np.array([group["lam"] for group in groups])
-    for column, label, look in lines:
-        values = np.array([group[column] for group in groups])
-        if seeds and len(groups) > 1:
-            ax.plot(grids.T, values.T, color=look["color"], linewidth=0.5, alpha=0.3)
-        grid, median = np.median(grids, axis=0), np.median(values, axis=0)
-        ax.plot(grid, median, label=label, **look)
-
-
 def _share_lams(column: np.ndarray) -> None:
     limits = np.array([ax.get_xlim() for ax in column])
     for ax in column:
         ax.set_xlim(limits.min(), limits.max())
 
 
-def _log_axis(ax: Axes) -> None:
-    """Values that are not positive, as a sampled moment can be, leave a gap."""
-    ax.set_yscale("log", nonpositive="mask")
-    low, high = ax.get_ylim()
-    if high < 100 * low:
-        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        ax.yaxis.set_major_formatter("{x:g}")
-    ax.yaxis.set_minor_locator(NullLocator())
-
-
 def _log_if_positive(ax: Axes) -> None:
     """An NLL can be negative, and then the axis is linear between −1 and 1."""
     if ax.dataLim.ymin > 0:
-        _log_axis(ax)
+        log_axis(ax)
     else:
         ax.set_yscale("symlog", linthresh=1)
         ax.set_ylim(bottom=min(-1, 1.5 * ax.dataLim.ymin))
-
-
-def _with_legend(figure: Figure) -> Figure:
-    """Put one legend under the panels, with each label once."""
-    handles = {
-        label: handle
-        for ax in figure.axes
-        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(
-        handles.values(),
-        handles.keys(),
-        loc="outside lower center",
-        ncols=len(handles) if figure.get_figwidth() > 7 else 2,
-        frameon=False,
-        fontsize="small",
-    )
-    return figure

@@ -1,0 +1,317 @@
+"""What the appendix of Pitas and Arbel (2022) says of classification, with a check for each claim.
+
+Unless a claim names its own, the cases are the paper's four image sets without augmentation, each
+with the isotropic and the KFAC posterior and the sampled predictive.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import pandas as pd
+
+from coldpac_utils.experiments import classification_summary as summary
+from coldpac_utils.experiments.classification_protocol import PAPER_MAP_ERRORS, PAPER_PRIOR_VAR
+from coldpac_utils.experiments.classification_scope import trained_as_published
+from coldpac_utils.experiments.results import Results
+from coldpac_utils.experiments.verdicts import Claims, Finding, span
+from coldpac_utils.plots.classification_layout import METRICS, POSTERIORS, TITLES, power
+
+_CASE = ["study", "posterior"]
+_STANDARD = ("isotropic", "kfac")
+_AUGMENTED_ACCURACY = 0.7
+_REGIMES = {
+    ("fashion_mnist", "kfac"): "warm",
+    ("svhn", "kfac"): "warm",
+    ("svhn", "isotropic"): "bayes",
+    ("cifar10", "isotropic"): "cold",
+    ("cifar10", "kfac"): "cold",
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The classification study.
+
+    Attributes:
+        curves: `summary.curves`, for the sampled predictive.
+        bounds: `summary.bound_curves` at the paper's prior variance.
+        errors: `summary.map_errors`.
+        as_published: The studies that were trained just as in the paper.
+    """
+
+    curves: pd.DataFrame
+    bounds: pd.DataFrame
+    errors: pd.DataFrame
+    as_published: list[str]
+
+    @classmethod
+    def of(cls, results: Results) -> Self:
+        return cls(
+            summary.curves(results).query("predictive == 'sampled'"),
+            summary.bound_curves(results, PAPER_PRIOR_VAR),
+            summary.map_errors(results),
+            trained_as_published(results),
+        )
+
+    def cases(self, posteriors: tuple[str, ...] = _STANDARD) -> pd.DataFrame:
+        """Return the curves on the paper's four sets."""
+        rows = self.curves
+        return rows[rows.study.isin(PAPER_MAP_ERRORS) & rows.posterior.isin(posteriors)]
+
+    def medians(self, column: str, posteriors: tuple[str, ...] = _STANDARD) -> pd.DataFrame:
+        """Return a column's median over seeds, with a row per case and a column per λ."""
+        return self.cases(posteriors).pivot_table(column, _CASE, "lam", aggfunc="median")
+
+    def chosen(self, metric: str, posteriors: tuple[str, ...] = _STANDARD) -> pd.DataFrame:
+        """Return `summary.over_seeds`, by case."""
+        table = summary.over_seeds(summary.choose(self.cases(posteriors), metric))
+        return table.droplevel("predictive")
+
+
+CLAIMS: Claims[Evidence] = Claims()
+_TABLE_2_RULE = (
+    "With the paper's data, network and recipe, our mean is within a tenth of its value."
+)
+
+
+def _map_errors(evidence: Evidence, studies: list[str]) -> Finding:
+    rows = evidence.errors.loc[studies]
+    close = (rows.error / rows.paper - 1).abs() <= 0.1
+    testable = rows.index.isin(evidence.as_published)
+    numbers = f"Ours: {', '.join(f'{error:.1%}' for error in rows.error)}"
+    numbers += "." if testable.all() else ", from smaller networks trained for less time."
+    return Finding(close[testable], numbers)
+
+
+@CLAIMS.add(
+    f"The MAP's test error on FashionMNIST is {PAPER_MAP_ERRORS['fashion_mnist']:.1%}.",
+    where="Table 2",
+    rule=_TABLE_2_RULE,
+    see="classification-table-2",
+)
+def fashion_mnist_error(evidence: Evidence) -> Finding:
+    return _map_errors(evidence, ["fashion_mnist"])
+
+
+@CLAIMS.add(
+    "On CIFAR-10, CIFAR-100 and SVHN it is {cifar10:.1%}, {cifar100:.1%} and {svhn:.1%}.".format(
+        **PAPER_MAP_ERRORS
+    ),
+    where="Table 2",
+    rule=_TABLE_2_RULE,
+    see="classification-table-2",
+)
+def residual_errors(evidence: Evidence) -> Finding:
+    return _map_errors(evidence, ["cifar10", "cifar100", "svhn"])
+
+
+@CLAIMS.add(
+    "Catoni's bound moves with the test error.",
+    where="Figure 2",
+    rule="On each set, their rank correlation across λ is at least 0.9.",
+    see="classification-fig-catoni",
+)
+def bound_tracks(evidence: Evidence) -> Finding:
+    errors = evidence.medians("test_error", ("catoni",)).droplevel("posterior")
+    bounds = evidence.bounds.pivot_table("paper_catoni", "study", "lam", aggfunc="median")
+    bounds = bounds.loc[errors.index]
+    correlation = bounds.rank(axis=1).corrwith(errors.rank(axis=1), axis=1)
+    numbers = (
+        f"It is {span(correlation, '.2f')}. Where the test error is least, the bound is "
+        f"{span([bounds.loc[s, lam] for s, lam in errors.idxmin(axis=1).items()], '.0%')}."
+    )
+    return Finding(correlation >= 0.9, numbers)
+
+
+def _levels_off(values: pd.DataFrame, metric: str) -> tuple[pd.Series, pd.Series, pd.Series]:
+    """Whether each curve falls and then is flat, its fall, and its range over the last decades."""
+    fall = values.max(axis=1) - values.iloc[:, -1]
+    last = values.loc[:, values.columns >= values.columns[-1] / 101]
+    movement, tie = last.max(axis=1) - last.min(axis=1), summary.RESOLUTION[metric]
+    return (fall > tie) & (movement <= tie), fall, movement
+
+
+@CLAIMS.add(
+    "For all three posteriors, the test error falls fast as λ grows, and then levels off.",
+    where="Figure 2",
+    rule="It falls by more than a tie, and the coldest two decades of λ tie.",
+    see="classification-fig-error",
+)
+def error_levels_off(evidence: Evidence) -> Finding:
+    holds, fall, movement = _levels_off(evidence.medians("test_error", (*POSTERIORS,)), "error")
+    numbers = (
+        f"It falls by {span(100 * fall, '.0f')} points, "
+        f"and then moves by at most {100 * movement.max():.2f}."
+    )
+    return Finding(holds, numbers)
+
+
+@CLAIMS.add(
+    "The validation error behaves like the test error.",
+    where="Figure 2",
+    rule="They are within 5 points of each other at every λ.",
+    see="classification-fig-error",
+)
+def validation_follows_test(evidence: Evidence) -> Finding:
+    gap = (evidence.medians("validation_error") - evidence.medians("test_error")).abs().max(axis=1)
+    return Finding(gap <= 0.05, f"The largest gap is {100 * gap.max():.1f} points.")
+
+
+@CLAIMS.add(
+    "For the error, the coldest posterior is always best.",
+    where="Figure 2",
+    rule="For each posterior, the λ chosen by validation error at most ties with the coldest.",
+    see="classification-fig-best",
+)
+def coldest_error_is_best(evidence: Evidence) -> Finding:
+    chosen = evidence.chosen("error", (*POSTERIORS,))
+    numbers = f"On the test images it gains {span(100 * chosen.gain, '.2f')} points."
+    return Finding(~chosen.beats_coldest, numbers)
+
+
+@CLAIMS.add(
+    "The NLL and the ECE also fall fast, and then level off.",
+    where="Figures 3 and 4",
+    rule="Each falls from its peak by more than a tie, and the coldest two decades of λ tie.",
+    see="classification-fig-nll",
+)
+def nll_and_ece_level_off(evidence: Evidence) -> Finding:
+    nll, ece = (_levels_off(evidence.medians(f"test_{m}"), m) for m in ("nll", "ece"))
+    numbers = (
+        f"The NLL falls by {span(nll[1], '.1f')} nats, and the ECE by "
+        f"{span(100 * ece[1], '.0f')} points."
+    )
+    return Finding(pd.concat([nll[0], ece[0]]), numbers)
+
+
+@CLAIMS.add(
+    "For the NLL and the ECE, the coldest posterior is not always best.",
+    where="Figures 3 and 4",
+    rule="For each metric, in some case the λ chosen on validation beats the coldest on test.",
+    see="classification-fig-best",
+)
+def coldest_is_not_always_best(evidence: Evidence) -> Finding:
+    nll, ece = evidence.chosen("nll"), evidence.chosen("ece")
+    numbers = (
+        f"It does in {nll.beats_coldest.sum()} of {len(nll)} cases for the NLL, by up to "
+        f"{nll.gain.max():.2f} nats, and in {ece.beats_coldest.sum()} for the ECE, by up to "
+        f"{100 * ece.gain.max():.1f} points."
+    )
+    return Finding({"nll": nll.beats_coldest.any(), "ece": ece.beats_coldest.any()}, numbers)
+
+
+def _named_regimes(evidence: Evidence, metric: str) -> Finding:
+    chosen = evidence.chosen(metric).loc[list(_REGIMES)]
+    found = (
+        f"{power(row.best_lam)} ({TITLES[study]}, {POSTERIORS[posterior]})"
+        for (study, posterior), (_, row) in zip(_REGIMES, chosen.iterrows(), strict=True)
+    )
+    return Finding(chosen.regime == list(_REGIMES.values()), f"Best λ: {'; '.join(found)}.")
+
+
+_NAMED = (
+    "The best {} is warm for KFAC on FashionMNIST and SVHN, at λ = 1 for the isotropic posterior "
+    "on SVHN, and cold on CIFAR-10."
+)
+_NAMED_RULE = "For most seeds, the λ that tie for best lie on the named side of 1, or include it."
+
+
+@CLAIMS.add(
+    _NAMED.format(METRICS["nll"]), where="Figure 3", rule=_NAMED_RULE, see="classification-fig-best"
+)
+def nll_regimes(evidence: Evidence) -> Finding:
+    return _named_regimes(evidence, "nll")
+
+
+@CLAIMS.add(
+    _NAMED.format(METRICS["ece"]), where="Figure 4", rule=_NAMED_RULE, see="classification-fig-best"
+)
+def ece_regimes(evidence: Evidence) -> Finding:
+    return _named_regimes(evidence, "ece")
+
+
+@CLAIMS.add(
+    "A warm posterior, λ = 1 and a cold posterior can each give the best ECE.",
+    where="B.6",
+    rule="Each of the three is best, for most seeds, in some case.",
+    see="classification-fig-best",
+)
+def every_regime_occurs(evidence: Evidence) -> Finding:
+    regimes = evidence.chosen("ece").regime
+    counts = regimes.value_counts().reindex(["warm", "bayes", "cold"], fill_value=0)
+    numbers = (
+        f"Of {len(regimes)} cases, {counts['cold']} are cold, {counts['bayes']} at λ = 1 "
+        f"and {counts['warm']} warm."
+    )
+    return Finding(counts > 0, numbers)
+
+
+@CLAIMS.add(
+    "The ECE behaves unlike the NLL and the error.",
+    where="B.6",
+    rule="Its rank correlation across λ with each of them is below 0.9.",
+    see="classification-fig-ece",
+)
+def ece_differs(evidence: Evidence) -> Finding:
+    ranks = {metric: evidence.medians(f"test_{metric}").rank(axis=1) for metric in METRICS}
+    nll, error = (ranks["ece"].corrwith(ranks[other], axis=1) for other in ("nll", "error"))
+    numbers = f"It is {span(nll, '.2f')} with the NLL, and {span(error, '.2f')} with the error."
+    return Finding((nll < 0.9) & (error < 0.9), numbers)
+
+
+@CLAIMS.add(
+    "In most cases, a lower ECE costs a higher error.",
+    where="B.6, Figure 5",
+    rule="In most cases, no λ ties for both the least test error and the least test ECE.",
+    see="classification-fig-pareto",
+)
+def error_trades_with_ece(evidence: Evidence) -> Finding:
+    error, ece = (
+        (values := evidence.medians(f"test_{metric}")).sub(values.min(axis=1), axis=0)
+        <= summary.RESOLUTION[metric]
+        for metric in ("error", "ece")
+    )
+    trades = ~(error & ece).any(axis=1)
+    numbers = f"There is such a trade in {trades.sum()} of {len(trades)} cases."
+    return Finding({"most": trades.mean() > 0.5}, numbers)
+
+
+@CLAIMS.add(
+    "Augmentation lowers the error on both CIFAR sets.",
+    where="B.3, B.6, Figure 6",
+    rule="Every augmented MAP beats every plain one by more than a tie.",
+    see="classification-fig-augmentation",
+)
+def augmentation_helps(evidence: Evidence) -> Finding:
+    holds, words = {}, []
+    for study in ("cifar10", "cifar100"):
+        plain, augmented = (evidence.errors.loc[name] for name in (study, f"{study}_augmented"))
+        holds[study] = plain.least - augmented.most > summary.RESOLUTION["error"]
+        words.append(f"from {plain.error:.1%} to {augmented.error:.1%} on {TITLES[study]}")
+    return Finding(holds, f"The error goes {', and '.join(words)}.")
+
+
+@CLAIMS.add(
+    "Without augmentation, KFAC on CIFAR-100 is ill-posed and inaccurate. With it, accuracy "
+    f"reaches {_AUGMENTED_ACCURACY:.0%}.",
+    where="B.3, B.6, Figure 6",
+    rule="With the paper's data, network and recipe, the chosen λ is within a tenth of that "
+    "accuracy with augmentation, and worse than its MAP without.",
+    see="classification-fig-augmentation",
+)
+def augmentation_repairs_kfac(evidence: Evidence) -> Finding:
+    names = ["cifar100", "cifar100_augmented"]
+    rows = evidence.curves[
+        evidence.curves.study.isin(names) & (evidence.curves.posterior == "kfac")
+    ]
+    chosen = summary.choose(rows, "error").groupby("study")[["best_error", "map_error"]].mean()
+    plain, augmented = (chosen.loc[name] for name in names)
+    holds = {
+        names[0]: plain.best_error - plain.map_error > summary.RESOLUTION["error"],
+        names[1]: abs((1 - augmented.best_error) / _AUGMENTED_ACCURACY - 1) <= 0.1,
+    }
+    numbers = (
+        f"Our accuracy is {1 - augmented.best_error:.1%} with it, and {1 - plain.best_error:.1%} "
+        f"without, where the MAP has {1 - plain.map_error:.1%}."
+    )
+    return Finding({name: holds[name] for name in names if name in evidence.as_published}, numbers)

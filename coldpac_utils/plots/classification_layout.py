@@ -1,0 +1,112 @@
+"""A panel per study, for the classification figures."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator, PercentFormatter
+
+from coldpac_utils.plots import seeds, style
+
+TITLES = {
+    "digits": "Digits (8 × 8)",
+    "mnist": "MNIST",
+    "fashion_mnist": "FashionMNIST",
+    "cifar10": "CIFAR-10",
+    "cifar100": "CIFAR-100",
+    "svhn": "SVHN",
+    "cifar10_augmented": "CIFAR-10, aug.",
+    "cifar100_augmented": "CIFAR-100, aug.",
+}
+POSTERIORS = {"catoni": "Catoni", "isotropic": "isotropic", "kfac": "KFAC"}
+METRICS = {"error": "error", "nll": "NLL", "ece": "ECE"}
+LOOKS: dict[str, dict[str, Any]] = {
+    "catoni": {"color": style.PURPLE, "linestyle": "-."},
+    "isotropic": {"color": style.GREEN, "linestyle": "-"},
+    "kfac": style.TEST,
+}
+LAM_LABEL = "λ (colder →)"
+_COLUMNS = 4
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+def power(value: float) -> str:
+    """Write a power of ten, or a point between two, as plain text.
+
+    >>> power(1e-4), power(1), power(10), power(10**2.5)
+    ('10⁻⁴', '1', '10', '3×10²')
+    """
+    digit, exponent = f"{value:.0e}".split("e")
+    if 1 <= value < 100:
+        return f"{value:.0f}"
+    return f"{digit + '×' if digit != '1' else ''}10{str(int(exponent)).translate(_SUPERSCRIPTS)}"
+
+
+def study_panels(
+    table: pd.DataFrame, quantity: str, x_label: str = LAM_LABEL
+) -> tuple[Figure, Iterator[tuple[Axes, pd.DataFrame]]]:
+    """Return a figure with a panel per study, and each panel with its rows."""
+    studies = list(table["study"].unique())
+    columns = min(len(studies), _COLUMNS)
+    rows = math.ceil(len(studies) / columns)
+    width, height = (8.2, 2.25) if rows > 1 else (4.2 + columns, 3.1)
+    figure, axes = style.panels(rows, columns, width=width, height=height)
+    for spare in axes.flat[len(studies) :]:
+        spare.set_axis_off()
+    for index, (ax, study) in enumerate(zip(axes.flat, studies, strict=False)):
+        ax.set_title(TITLES[study], fontsize="medium")
+        ax.tick_params(labelsize="small")
+        ax.set_ylabel(quantity if index % columns == 0 else "")
+        ax.set_xlabel(x_label if index + columns >= len(studies) else "")
+        if x_label == LAM_LABEL:
+            lam_ticks(ax)
+    cells = zip(axes.flat, studies, strict=False)
+    return figure, ((ax, table[table["study"] == study]) for ax, study in cells)
+
+
+def lam_ticks(ax: Axes) -> None:
+    style.lam_axis(ax, label=False)
+    power_ticks(ax, [1e-4, 1, 1e4, 1e8])
+
+
+def power_ticks(ax: Axes, ticks: list[float]) -> None:
+    """Make x logarithmic. Plain labels draw several times faster than typeset ones."""
+    ax.set_xscale("log")
+    ax.set_xticks(ticks, [power(tick) for tick in ticks])
+    ax.xaxis.set_minor_locator(NullLocator())
+
+
+def metric_axis(ax: Axes, metric: str) -> None:
+    """Make y logarithmic, in percent for a rate."""
+    seeds.log_axis(ax)
+    low, high = ax.get_ylim()
+    ax.yaxis.get_major_locator().set_params(  # type: ignore[call-arg]
+        subs=(1,) if high > 300 * low else (1, 3) if high > 40 * low else (1, 2, 5), numticks=99
+    )
+    if high < 4 * low:
+        ax.yaxis.get_major_locator().set_params(subs=(1, 1.5, 2, 3, 4, 6, 8))  # type: ignore[call-arg]
+    ax.yaxis.set_major_formatter("{x:g}" if metric == "nll" else lambda y, _: f"{100 * y:g}%")
+
+
+def percent_axis(ax: Axes, top: float) -> None:
+    ax.set_ylim(0, top)
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def finished(figure: Figure) -> Figure:
+    """Put the legend in a spare panel, or else under the panels."""
+    spare = [ax for ax in figure.axes if not ax.axison]
+    if not spare:
+        return seeds.with_legend(figure, columns=3 if figure.get_figwidth() > 6 else 2)
+    legend = spare[-1].legend(
+        *seeds.legend_entries(figure),
+        loc="center left",
+        bbox_to_anchor=(-0.27, 0.5),
+        frameon=False,
+        fontsize="small",
+    )
+    legend.set_in_layout(False)
+    return figure

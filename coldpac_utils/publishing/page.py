@@ -1,0 +1,60 @@
+"""What a chapter uses to put computed values, figures and tables on its page."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from myst_nb import glue
+
+
+@dataclass(frozen=True)
+class Page:
+    """Glues under keys that begin with the chapter's `prefix` and a hyphen."""
+
+    prefix: str
+
+    def remember(self, **values: Any) -> None:
+        """Make words and numbers available to the text."""
+        for name, value in values.items():
+            plain = value if isinstance(value, str) else float(value)
+            glue(f"{self.prefix}-{name}", plain, display=False)
+
+    def show(self, name: str, figure: Any, source: str) -> None:
+        """Show a figure with its source in a notebook, and keep it for its caption in the book."""
+        glue(f"{self.prefix}-{name}", figure)
+        print(source)
+
+
+def run_command(chapter: str, chosen: Mapping[str, Any]) -> str:
+    """Return the command that runs an experiment chapter with these validated parameters.
+
+    >>> run_command("regression", {"datasets": None, "seeds": [0, 1], "profile": "quick"})
+    'coldpac run regression -p seeds 0,1 -p profile quick'
+    """
+    words = [f"coldpac run {chapter}"]
+    words += [
+        f"-p {name} {','.join(map(str, chosen[name]))}"
+        for name in ("datasets", "seeds")
+        if chosen[name]
+    ]
+    if chosen["profile"] != "cpu":
+        words.append(f"-p profile {chosen['profile']}")
+    return " ".join(words)
+
+
+def formatted(
+    rows: pd.DataFrame, formats: Mapping[str, tuple[Any, str]], titles: Mapping[str, str]
+) -> pd.DataFrame:
+    """Return a table for display, with a dash for each missing value.
+
+    Args:
+        formats: For each column to show, its title and its format. Titles that are pairs make
+            a heading of two rows.
+        titles: What to call the entries of the index.
+    """
+    columns = {
+        title: rows[name].map(form.format).where(rows[name].notna(), "–")
+        for name, (title, form) in formats.items()
+    }
+    return pd.DataFrame(columns).rename(index=titles).rename_axis([None] * rows.index.nlevels)
