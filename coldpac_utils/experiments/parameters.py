@@ -36,7 +36,7 @@ def validate(chapter: str, values: Mapping[str, object]) -> dict[str, object]:
         )
     normal: dict[str, object] = {}
     for name, value in values.items():
-        match _choose("parameter", name, names):
+        match choose("parameter", name, names):
             case "datasets" | "seeds" if value is None:
                 normal[name] = None
             case "datasets":
@@ -44,13 +44,14 @@ def validate(chapter: str, values: Mapping[str, object]) -> dict[str, object]:
             case "seeds":
                 normal[name] = _seeds(value)
             case "profile":
-                normal[name] = _choose("profile", value, PROFILES)
+                normal[name] = choose("profile", value, PROFILES)
             case "device":
                 normal[name] = check_device_name(value)
     return normal
 
 
-def _choose(what: str, value: object, choices: Sequence[str]) -> str:
+def choose(what: str, value: object, choices: Sequence[str]) -> str:
+    """Return ``value`` if it is one of the choices, or raise ``ValueError`` with them."""
     if isinstance(value, str) and value in choices:
         return value
     close = difflib.get_close_matches(str(value).lower(), choices, n=1)
@@ -67,7 +68,7 @@ def _items(value: object) -> list[object]:
 
 
 def _datasets(value: object, choices: Sequence[str]) -> list[str]:
-    names = [_choose("data set", item, choices) for item in _items(value)]
+    names = [choose("data set", item, choices) for item in _items(value)]
     if not names:
         raise ValueError(f"datasets is empty; choose from {', '.join(choices)}")
     return list(dict.fromkeys(names))

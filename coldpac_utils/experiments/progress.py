@@ -2,15 +2,25 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from statistics import fmean
 
 from coldpac_utils.experiments.units import Unit
+
+# Each also receives every line. A cluster's worker passes them on to its client this way.
+LISTENERS: list[Callable[[str], None]] = []
 
 
 def report(line: str) -> None:
     """Write one line to stderr at once."""
     print(line, file=sys.stderr, flush=True)
+    for listener in LISTENERS:
+        listener(line)
+
+
+def counted(count: int, noun: str = "unit") -> str:
+    """Return a count with its noun."""
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def duration(seconds: float) -> str:
@@ -25,26 +35,36 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    """Counts finished units, and estimates each remaining one from those most like it."""
+    """Counts finished units, and estimates each remaining one from the same stage on other seeds.
 
-    def __init__(self, units: Iterable[Unit], *, stored: int) -> None:
-        self.waiting = {unit: _likenesses(unit) for unit in units}
+    Stages and data sets differ a thousandfold in cost, so no unit's time is guessed from another
+    kind's. `earlier` gives the times of units that were computed before an interruption.
+    """
+
+    def __init__(
+        self, units: Iterable[Unit], *, stored: int, earlier: Iterable[tuple[Unit, float]] = ()
+    ) -> None:
+        self.waiting = {unit: _kind(unit) for unit in units}
         self.total = len(self.waiting)
         self.times: dict[tuple[str, ...], list[float]] = defaultdict(list)
-        report(f"{self.total} unit{'s' * (self.total != 1)} to compute, {stored} already stored")
+        for unit, seconds in earlier:
+            self.times[_kind(unit)].append(seconds)
+        report(f"{counted(self.total)} to compute, {stored} already stored")
 
-    def finish(self, unit: Unit, seconds: float) -> None:
+    def finish(self, unit: Unit, seconds: float, *, workers: int = 1) -> None:
         """Report a finished unit."""
-        for likeness in self.waiting.pop(unit):
-            self.times[likeness].append(seconds)
-        means = {likeness: fmean(times) for likeness, times in self.times.items()}
-        left = sum(
-            next(means[likeness] for likeness in likenesses if likeness in means)
-            for likenesses in self.waiting.values()
-        )
+        self.times[self.waiting.pop(unit)].append(seconds)
         line = f"[{self.total - len(self.waiting)}/{self.total}] {unit}: {duration(seconds)}"
-        report(f"{line}; about {duration(left)} left" if self.waiting else line)
+        report(f"{line}; {self._left(workers)}" if self.waiting else line)
+
+    def _left(self, workers: int) -> str:
+        known = [fmean(self.times[kind]) for kind in self.waiting.values() if kind in self.times]
+        unknown = len(self.waiting) - len(known)
+        if not known:
+            return f"{counted(unknown)} left, not yet timed"
+        left = f"about {duration(max(sum(known) / workers, *known))} left"
+        return f"{left}, plus {counted(unknown)} not yet timed" if unknown else left
 
 
-def _likenesses(unit: Unit) -> list[tuple[str, ...]]:
-    return [(unit.stage, unit.dataset), (unit.stage,), ()]
+def _kind(unit: Unit) -> tuple[str, ...]:
+    return unit.experiment, unit.stage, unit.dataset, unit.study

@@ -56,27 +56,33 @@ class Results:
         """How the data departs from the published sets."""
         return _distinct(entry.provenance["data"]["note"] for entry in self.entries)
 
+    @property
+    def divergence(self) -> str:
+        """A sentence that names the trainings that diverged, or ``""`` if none did."""
+        subjects = _distinct(entry.unit.subject for entry in self.entries if entry.diverged)
+        if not subjects:
+            return ""
+        return f"Training diverged, and is left out of every average, for {'; '.join(subjects)}."
+
     def caption(self, command: str) -> str:
-        """Say where the results come from, the data's notes, and how to recompute them.
+        """Give the results' origin, the data's notes, any divergence, and how to recompute.
 
         Args:
             command: The ``coldpac run`` command that asks for these units.
         """
         origins = _distinct(entry.origin for entry in self.entries)
         parts = [
-            _describe(
-                origin, [entry.provenance for entry in self.entries if entry.origin == origin]
-            )
+            describe(origin, [entry.provenance for entry in self.entries if entry.origin == origin])
             for origin in origins
         ]
         story = parts[0] if len(parts) == 1 else "partly " + ", partly ".join(parts)
         prefix = "COLDPAC_RECOMPUTE=1 " if "shipped" in origins else ""
-        sentences = [f"{story[0].upper()}{story[1:]}.", *self.notes]
+        sentences = _distinct([f"{story[0].upper()}{story[1:]}.", *self.notes, self.divergence])
         return " ".join([*sentences, f"To recompute: {prefix}{command}"])
 
 
-def _describe(origin: str, records: list[dict[str, Any]]) -> str:
-    machines = " and ".join(_distinct(_machine(record["hardware"]) for record in records))
+def describe(origin: str, records: list[dict[str, Any]]) -> str:
+    machines = " and ".join(_distinct(machine(record["hardware"]) for record in records))
     facts = f"{duration(sum(record['seconds'] for record in records))} on {machines}"
     if origin != "computed":
         facts = f"{', '.join(_distinct(map(_revision, records)))}; {facts}"
@@ -90,7 +96,8 @@ def _revision(record: dict[str, Any]) -> str:
     return f"commit {code['commit'][:7]}{' with local changes' if code['dirty'] else ''}"
 
 
-def _machine(hardware: dict[str, Any]) -> str:
+def machine(hardware: dict[str, Any]) -> str:
+    """Return the hardware of a provenance in a few words."""
     cores = min(hardware["cores"], hardware["threads"] or hardware["cores"])
     return hardware["accelerator"] or f"{cores} core{'s' * (cores != 1)} of {hardware['cpu']}"
 

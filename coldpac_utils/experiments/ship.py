@@ -2,49 +2,64 @@
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
-from coldpac_utils.experiments.executors import Worker
+from coldpac_utils.experiments import provenance
+from coldpac_utils.experiments.executors import obtain, reported
 from coldpac_utils.experiments.parameters import DATASETS, validate
 from coldpac_utils.experiments.progress import report
-from coldpac_utils.experiments.store import Store, discard
-from coldpac_utils.experiments.units import Unit, experiment_module
+from coldpac_utils.experiments.store import Damaged, Store, discard, read_provenance
+from coldpac_utils.experiments.units import Unit, experiment_module, study_of
 from coldpac_utils.files import shipped_folder, store_folder
 
 
 def ship(
-    declared: Sequence[Unit], chosen: Sequence[Unit], *, device: str = "auto", again: bool = False
+    declared: Sequence[Unit],
+    chosen: Sequence[Unit],
+    *,
+    device: str = "auto",
+    again: bool = False,
+    scheduler: str | None = None,
 ) -> None:
     """Copy the chosen units into ``book/results`` as they finish.
 
-    Then remove what they supersede: any other result for their data sets and seeds that is
+    Then remove what they supersede: any other result for their studies and seeds that is
     undeclared or comes from other data. Choosing every unit tidies the whole experiment.
     """
-    shipped = Store(shipped_folder())
-    worker = Worker.start(store_folder(), None if again else shipped, device)
-    if worker.code["dirty"]:
+    shipped, code = Store(shipped_folder()), provenance.describe_code()
+    if code["dirty"]:
         report("The library has uncommitted changes, and the provenance will say so")
-    fingerprints = {}
-    for entry in worker.obtain(chosen):
-        fingerprints[entry.unit.dataset] = entry.provenance["data"]["fingerprint"]
+    entries = []
+    for entry in obtain(chosen, None if again else shipped, device, scheduler):
+        entries.append(entry)
         if entry.origin != "shipped":
-            shipped.copy_from(worker.cache, entry)
+            shipped.copy_from(Store(store_folder(), code["source"]), entry)
+    reported(entries)
+    fingerprints = {e.unit.dataset: e.provenance["data"]["fingerprint"] for e in entries}
     current = {
         shipped.path(unit, fingerprints[unit.dataset])
         for unit in declared
         if unit.dataset in fingerprints
     }
-    patterns = {
-        f"{unit.experiment}/*/*-seed*"
-        if len(chosen) == len(declared)
-        else f"{unit.experiment}/{unit.dataset}/*-seed{unit.seed}-*"
-        for unit in chosen
-    }
-    superseded = {
-        folder for pattern in patterns for folder in shipped.folder.glob(pattern)
-    } - current
+    scope = {(unit.study, unit.seed) for unit in chosen}
+    superseded = [
+        folder
+        for experiment in {unit.experiment for unit in chosen}
+        for folder in shipped.folders(experiment)
+        if folder not in current
+        and (len(chosen) == len(declared) or _study_and_seed(folder) in scope)
+    ]
     for folder in superseded:
         discard(folder)
     report(f"{len(chosen)} units are in {shipped.folder}; {len(superseded)} old ones were removed")
+
+
+def _study_and_seed(folder: Path) -> tuple[str, int] | None:
+    try:
+        recipe = read_provenance(folder)["unit"]
+    except Damaged:
+        return None
+    return study_of(recipe), recipe["seed"]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -57,18 +72,25 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--datasets", help="only these, such as abalone,diamonds")
     parser.add_argument("--seeds", help="only these, such as 0-4")
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="compute on this Dask cluster")
     parser.add_argument("--again", action="store_true", help="replace results already shipped")
     options = parser.parse_args(arguments)
     try:
         declared = experiment_module(options.experiment).shipped_units()
         chosen = declared
-        for field, name in (("dataset", "datasets"), ("seed", "seeds")):
+        for field, name in (("study", "datasets"), ("seed", "seeds")):
             only = validate(options.experiment, {name: getattr(options, name)})[name]
             if isinstance(only, list):
                 chosen = [unit for unit in chosen if getattr(unit, field) in only]
         if not chosen:
             raise ValueError("The book ships no unit with those data sets and seeds")
-        ship(declared, chosen, device=options.device, again=options.again)
+        ship(
+            declared,
+            chosen,
+            device=options.device,
+            again=options.again,
+            scheduler=options.scheduler,
+        )
     except (ValueError, OSError) as error:
         parser.exit(1, f"error: {error}\n")
 

@@ -27,7 +27,7 @@ PROVENANCE = "provenance.json"
 WEIGHTS = "weights.safetensors"
 
 
-class Damaged(Exception):
+class Damaged(OSError):
     """A stored file is missing, truncated or altered."""
 
 
@@ -40,6 +40,12 @@ class Entry:
     provenance: dict[str, Any]
     origin: str
     weights: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def diverged(self) -> bool:
+        """Whether the unit is a training that diverged, or was skipped because of one."""
+        flags = (table["diverged"].any() for table in self.tables.values() if "diverged" in table)
+        return "skipped" in self.tables or any(flags)
 
 
 @dataclass(frozen=True)
@@ -73,12 +79,19 @@ class Store:
                     found.append(provenance["data"]["fingerprint"])
         return found
 
-    def read(self, unit: Unit, fingerprint: str, *, weights: bool = False) -> Entry | None:
+    def folders(self, experiment: str) -> list[Path]:
+        """Return the folder of every stored unit of an experiment."""
+        return sorted(self.folder.glob(f"{experiment}/*/[!.]*-seed*"))
+
+    def read(
+        self, unit: Unit, fingerprint: str, *, weights: bool = False, quiet: bool = False
+    ) -> Entry | None:
         """Return the unit's result, or ``None`` if it is absent, expired or damaged."""
         try:
             return self._read(unit, fingerprint, weights=weights)
         except Damaged as error:
-            report(f"Ignoring the damaged result in {self.path(unit, fingerprint)}: {error}")
+            if not quiet:
+                report(f"Ignoring the damaged result in {self.path(unit, fingerprint)}: {error}")
             return None
 
     def write(self, unit: Unit, output: Output, record: Mapping[str, Any]) -> None:
@@ -105,15 +118,21 @@ class Store:
         }
         provenance["checksum"] = digest(provenance)
         files[PROVENANCE] = json.dumps(provenance, indent=1).encode() + b"\n"
-        self._install(unit, fingerprint, files, overwrite=False)
+        self.install(unit, fingerprint, files, overwrite=False)
+
+    def export(self, unit: Unit, fingerprint: str, *, weights: bool = True) -> dict[str, bytes]:
+        """Return a stored unit's checked files, for another store to `install`."""
+        folder = self.path(unit, fingerprint)
+        provenance = read_provenance(folder)
+        names = [name for name in provenance["files"] if weights or name != WEIGHTS]
+        files = {name: _verified(folder / name, provenance) for name in names}
+        return files | {PROVENANCE: (folder / PROVENANCE).read_bytes()}
 
     def copy_from(self, other: "Store", entry: Entry) -> None:
         """Take an entry's tables and provenance, but not its weights, from another store."""
         fingerprint = entry.provenance["data"]["fingerprint"]
-        folder = other.path(entry.unit, fingerprint)
-        names = [PROVENANCE, *(f"{name}.csv" for name in entry.tables)]
-        files = {name: (folder / name).read_bytes() for name in names}
-        self._install(entry.unit, fingerprint, files, overwrite=True)
+        files = other.export(entry.unit, fingerprint, weights=False)
+        self.install(entry.unit, fingerprint, files, overwrite=True)
 
     def _read(self, unit: Unit, fingerprint: str, *, weights: bool) -> Entry | None:
         folder = self.path(unit, fingerprint)
@@ -138,9 +157,10 @@ class Store:
         }
         return Entry(unit, tables, provenance, "shipped" if shipped else "cache", arrays)
 
-    def _install(
+    def install(
         self, unit: Unit, fingerprint: str, files: Mapping[str, bytes], *, overwrite: bool
     ) -> None:
+        """Make the unit's folder from its files. Without `overwrite`, a sound one stays."""
         folder = self.path(unit, fingerprint)
         draft = temporary_sibling(folder)
         try:

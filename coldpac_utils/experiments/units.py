@@ -82,13 +82,24 @@ class Unit:
         object.__setattr__(self, "needs", tuple(self.needs))
 
     def __str__(self) -> str:
-        return f"{self.experiment} {self.stage}, {self.dataset}, seed {self.seed}"
+        return f"{self.experiment} {self.stage}, {self.subject}"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Unit) and digest(self.recipe()) == digest(other.recipe())
 
     def __hash__(self) -> int:
         return hash(digest(self.recipe()))
+
+    @property
+    def study(self) -> str:
+        """The name under which the ``datasets`` parameter asks for this unit."""
+        return study_of(self.recipe())
+
+    @property
+    def subject(self) -> str:
+        """The data and the seed, in words."""
+        variant = "" if self.dataset.startswith(self.study) else f" ({self.study})"
+        return f"{self.dataset}{variant}, seed {self.seed}"
 
     @property
     def method(self) -> Stage:
@@ -127,6 +138,16 @@ class Unit:
                 f"version {unit.method.version}. Run the experiment again"
             )
         return unit
+
+
+def study_of(recipe: Mapping[str, Any]) -> str:
+    """Return the ``study`` that a unit's first stage names, or else its data set.
+
+    Several studies can share a data set, and a study can run on a partial copy of its own.
+    """
+    while recipe["needs"]:
+        recipe = recipe["needs"][0]
+    return recipe["config"].get("study", recipe["dataset"])
 
 
 def experiment_module(name: str) -> Any:

@@ -88,7 +88,8 @@ def test_an_interrupted_run_resumes_from_its_checkpoint(toy, tmp_path, capsys):
     assert not list((tmp_path / "cache").rglob("checkpoint"))
     lines = capsys.readouterr().err.splitlines()
     assert lines[0] == "3 units to compute, 1 already stored"
-    assert lines[1].startswith("[1/3] toy sweep, abalone, seed 1") and lines[1].endswith(" left")
+    assert lines[1].endswith("seed 1: found the checkpoint of an earlier attempt")
+    assert lines[2].startswith("[1/3] toy sweep, abalone, seed 1") and " s left" in lines[2]
 
 
 @pytest.mark.parametrize("name", ["curve.csv", "provenance.json"])
