@@ -3,13 +3,16 @@ BIN := .venv/bin
 # Written only once pip has succeeded, so an interrupted install is tried again.
 INSTALLED := .venv/.installed
 
-.PHONY: book test bench lint setup
+.PHONY: book test verify bench lint setup
 
 book: $(INSTALLED)
 	$(BIN)/coldpac build
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest
+
+verify: $(INSTALLED)
+	$(BIN)/coldpac verify
 
 bench: $(INSTALLED)
 	$(BIN)/python tests/benchmarks/run.py

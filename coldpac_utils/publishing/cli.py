@@ -1,9 +1,11 @@
 """The `coldpac` command. Each command imports what it needs, so that `--help` is instant."""
 
 import argparse
+import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from coldpac_utils import __version__
@@ -44,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
         "--profile", metavar="P", help="scale of the experiments: quick, cpu (default) or paper"
     )
     _add_out(build, "_build/html")
+    _add_scheduler(build)
 
     run = command(_run, "run", "execute one chapter under papermill")
     run.add_argument("chapter", metavar="CHAPTER", help="for example: regression")
@@ -57,6 +60,18 @@ def _parser() -> argparse.ArgumentParser:
         help="set a parameter; for several values repeat -p, or write 0,1,2 or 0-2",
     )
     _add_out(run, "_build/runs")
+    _add_scheduler(run)
+
+    verify = command(_verify, "verify", "recompute stored results and compare them")
+    verify.add_argument(
+        "experiment", metavar="EXPERIMENT", nargs="?", help="for example: regression (default: all)"
+    )
+    verify.add_argument("--datasets", metavar="A,B", help="default: one cheap, packaged set")
+    verify.add_argument("--seeds", metavar="S", help="7, 0,1,2 or 0-2 (default: 0)")
+    verify.add_argument("--stages", metavar="A,B", help="default: all")
+    verify.add_argument(
+        "--device", metavar="D", help="default: cpu for what a CPU computed, otherwise auto"
+    )
 
     command(_lab, "lab", "open the chapters as notebooks in JupyterLab")
     return parser
@@ -72,10 +87,37 @@ def _add_out(parser: argparse.ArgumentParser, default: str) -> None:
     )
 
 
+def _add_scheduler(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="compute the experiments on this Dask cluster, such as tcp://127.0.0.1:8786",
+    )
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise PublishingError(str(error)) from error
+
+
+def _use_scheduler(address: str | None) -> None:
+    """Check the cluster before any kernel starts, and name it to the kernels."""
+    if address is None:
+        return
+    from coldpac_utils.experiments.cluster import connected
+
+    with _plain_errors(), connected(address):
+        os.environ["COLDPAC_SCHEDULER"] = address
+
+
 def _build(options: argparse.Namespace) -> None:
     from coldpac_utils.publishing.build import build
     from coldpac_utils.publishing.sources import Book
 
+    _use_scheduler(options.scheduler)
     index = build(Book.shipped(), options.out, profile=options.profile)
     print(f"The book is at {index.resolve().as_uri()}")
 
@@ -84,8 +126,23 @@ def _run(options: argparse.Namespace) -> None:
     from coldpac_utils.publishing.build import run
     from coldpac_utils.publishing.sources import Book
 
+    _use_scheduler(options.scheduler)
     notebook = run(Book.shipped(), options.chapter, options.parameters, options.out)
     print(f"The executed notebook is {notebook}")
+
+
+def _verify(options: argparse.Namespace) -> None:
+    from coldpac_utils.experiments.verify import summary, verify
+
+    chosen = {name: getattr(options, name) for name in ("datasets", "seeds", "stages", "device")}
+    findings = []
+    with _plain_errors():
+        for finding in verify(options.experiment, **chosen):
+            print(finding, flush=True)
+            findings.append(finding)
+    if any(finding.problems for finding in findings):
+        raise PublishingError(summary(findings))
+    print(summary(findings))
 
 
 def _lab(options: argparse.Namespace) -> None:

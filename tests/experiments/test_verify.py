@@ -1,0 +1,176 @@
+"""`coldpac verify` on the real shipped results, with the library's formulas really changed."""
+
+import inspect
+import json
+import shutil
+import textwrap
+from importlib import import_module
+from operator import attrgetter
+
+import pytest
+
+from coldpac_utils.experiments import classification, run, verify
+from coldpac_utils.experiments.units import digest
+from coldpac_utils.files import shipped_folder
+from coldpac_utils.publishing.cli import main
+
+pytestmark = pytest.mark.usefixtures("folders", "one_thread")
+
+KL = ("posteriors.blocks", "Block.covariance_kl", "/ 2\n", "/ 2.02\n")
+TEMPERING = (
+    "posteriors.blocks",
+    "Block.sharpening",
+    "lam * self.curvature",
+    "self.curvature / lam",
+)
+
+
+@pytest.fixture
+def edit(monkeypatch):
+    """Replace some text in a function's source, for every caller."""
+
+    def apply(module, name, old, new):
+        function = attrgetter(name)(import_module(f"coldpac_utils.{module}"))
+        source, scope = textwrap.dedent(inspect.getsource(function)), dict(function.__globals__)
+        assert source.count(old) == 1
+        exec(source.replace(old, new), scope)
+        monkeypatch.setattr(function, "__code__", scope[function.__name__].__code__)
+
+    return apply
+
+
+@pytest.fixture
+def copy(monkeypatch, tmp_path):
+    """A copy of the shipped digits results, which `verify` reads instead."""
+    folder = tmp_path / "shipped/classification/digits"
+    shutil.copytree(shipped_folder() / "classification/digits", folder)
+    monkeypatch.setattr(verify, "shipped_folder", lambda: tmp_path / "shipped")
+    return folder
+
+
+def rewrite(folder, change):
+    for path in folder.glob("*/provenance.json"):
+        record = json.loads(path.read_text())
+        del record["checksum"]
+        change(record)
+        path.write_text(json.dumps(record | {"checksum": digest(record)}))
+
+
+def digits(stages):
+    return main(["verify", "classification", "--stages", stages])
+
+
+def test_the_shipped_results_are_reproduced(capsys, tmp_path):
+    assert main(["verify"]) == 0
+    *units, last = capsys.readouterr().out.splitlines()
+    assert len(units) == 8 and all(line.startswith("reproduced") for line in units)
+    assert "abalone, seed 0" in units[0] and "digits, seed 0" in units[-1]
+    assert last == "No difference beyond the tolerances in 8 units."
+    assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "stage", "column"),
+    [
+        (KL, "catoni", "sweeps.kl"),
+        (TEMPERING, "isotropic", "sweeps.gibbs_nll"),
+        (
+            ("bounds.bounded_loss", "maurer", "2 * math.sqrt(examples)", "math.sqrt(examples)"),
+            "certificates",
+            "certificates.bound",
+        ),
+        (
+            ("bounds.bounded_loss", "catoni", "kl - math.log(delta)", "kl"),
+            "certificates",
+            "certificates.paper_catoni",
+        ),
+        (
+            ("experiments.classification_study", "_scores", "np.log(", "np.log2("),
+            "baselines",
+            "baselines.nll",
+        ),
+        (
+            ("evaluation.metrics", "ece", "probs.max(1)", "probs.max(1) ** 2"),
+            "baselines",
+            "baselines.ece",
+        ),
+        (
+            ("models.classification_training", "Recipe.rate", "return ", "return 1.01 * "),
+            "train",
+            "epochs.loss",
+        ),
+    ],
+)
+def test_a_changed_formula_fails(edit, capsys, change, stage, column):
+    edit(*change)
+    assert digits(stage) == 1
+    printed = capsys.readouterr()
+    assert printed.out.startswith(f"DIFFERS    classification {stage}, digits, seed 0")
+    assert f"    {column}: " in printed.out and "1 of 1 unit failed" in printed.err
+
+
+def test_a_changed_formula_fails_the_regression_too(edit, capsys):
+    edit("posteriors.posterior", "Posterior.curvature_trace", "return ", "return 1.01 * ")
+    assert main(["verify", "regression", "--stages", "original"]) == 1
+    assert "networks.h: 1 of 1 rows differ" in capsys.readouterr().out
+
+
+def test_a_warm_cache_hides_nothing(edit):
+    run(classification.units("quick")[:3], device="cpu")
+    edit(*KL)
+    assert digits("catoni") == 1
+
+
+def test_other_draws_pass_within_monte_carlo_error(edit):
+    edit("posteriors.isolation", "stream", "{purpose}", "{purpose}{'!' * (purpose == 'weights')}")
+    assert digits("catoni,isotropic") == 0
+
+
+def test_a_gpu_result_is_only_ever_consistent_and_a_gross_change_still_fails(copy, edit, capsys):
+    # As on a GPU: the same start and batches, a slightly different path, and other draws.
+    edit("models.classification_training", "Recipe.rate", "return ", "return 1.05 * ")
+    edit("posteriors.isolation", "stream", "{purpose}", "{purpose}!")
+    assert digits("isotropic") == 1
+    rewrite(copy, lambda record: record["hardware"].update(device="cuda", accelerator="A GPU"))
+    capsys.readouterr()
+    assert main(["verify", "classification", "--device", "cpu"]) == 0
+    printed = capsys.readouterr().out
+    assert "reproduced" not in printed and "not a subtle one" in printed
+    edit(*TEMPERING)
+    assert digits("isotropic") == 1
+
+
+@pytest.mark.parametrize("name", ["epochs.csv", "provenance.json"])
+def test_a_damaged_result_fails(copy, capsys, name):
+    [path] = copy.glob(f"train-*/{name}")
+    path.write_bytes(path.read_bytes()[:-9])
+    assert digits("train") == 1
+    assert capsys.readouterr().out.startswith("DIFFERS    classification/digits/train-seed0")
+
+
+def test_a_result_of_an_older_method_fails(copy, capsys):
+    rewrite(copy, lambda record: record["unit"].update(version=0))
+    assert digits("train") == 1
+    assert "stored by version 0" in capsys.readouterr().out
+
+
+def test_other_data_cannot_verify(monkeypatch, capsys):
+    monkeypatch.setattr(verify.data, "identify", lambda _: verify.data.Identity("other", ""))
+    assert digits("train") == 1
+    assert "Your copy of digits is not the one" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("regresion", "mean 'regression'"),
+        ("--datasets digits", "need an experiment"),
+        ("classification --stages kfak", "mean 'kfac'"),
+        ("classification --seeds 99", "ships no classification unit of digits"),
+        ("regression --device gpu", "Unknown device"),
+    ],
+)
+def test_a_wrong_choice_is_one_line(capsys, arguments, message):
+    assert main(["verify", *arguments.split()]) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
