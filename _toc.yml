@@ -27,4 +27,5 @@ parts:
       - file: book/manual/rerunning
       - file: book/manual/data
       - file: book/manual/results
+      - file: book/manual/cluster
       - file: book/references
