@@ -76,7 +76,7 @@ class Certificate:
         prior = f"{prior_var:.3g}" if isinstance(prior_var, float) else "per parameter"
         width = max(len(term) for term, _ in self.ledger)
         lines = [
-            textwrap.fill(claim, 80),
+            textwrap.fill(claim, 72),
             "",
             f"Posterior: {self.posterior.structure}, λ = {self.posterior.lam:.3g}, "
             f"prior variance {prior}",
@@ -84,14 +84,14 @@ class Certificate:
             f"δ = {self.delta:g}: {self.delta - self.mc_delta:g} for {self.method.capitalize()}'s "
             f"bound, {self.mc_delta:g} for Monte Carlo"
             + (
-                f"; each is divided among {_short(self.choices)} choices"
+                f";\n  each is divided among {_short(self.choices)} choices"
                 if self.choices > 1
                 else ""
             ),
             "",
             "Assuming that",
             *(
-                textwrap.fill(assumption, 80, initial_indent="  - ", subsequent_indent="    ")
+                textwrap.fill(assumption, 72, initial_indent="  - ", subsequent_indent="    ")
                 for assumption in self.assumptions
             ),
         ]

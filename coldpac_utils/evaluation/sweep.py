@@ -48,11 +48,12 @@ def sweep(
         batch_size: Rows per pass, by default chosen to fit the device. It changes only rounding.
 
     Returns:
-        A row per λ: ``lam``, ``draws``, ``kl``, ``nll``, ``gibbs_nll``, and ``error``,
-        ``gibbs_error``, ``ece`` or ``rmse``, ``gibbs_rmse``. Plain names describe the model
-        average; ``gibbs_`` names describe one draw, on average. Each metric has its Monte Carlo
-        standard error in ``NAME_se``, and ``nll_bias`` estimates how far more draws would lower
-        ``nll``. With ``"auto"``, ``converged`` says whether the tolerance was met.
+        A DataFrame with a row per λ. Its columns are ``lam``, ``draws``, ``kl``, ``nll``,
+        ``gibbs_nll``, and ``error``, ``gibbs_error``, ``ece`` or ``rmse``, ``gibbs_rmse``. Plain
+        names describe the model average; ``gibbs_`` names describe one draw, on average. Each
+        metric has its Monte Carlo standard error in ``NAME_se``, and ``nll_bias`` estimates how far
+        more draws would lower ``nll``. With ``"auto"``, ``converged`` says whether the tolerance
+        was met.
     """
     require_posterior(posterior)
     lams = positive_grid("lams", lams)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from coldpac_utils.experiments import provenance
 from coldpac_utils.experiments.formats import decode_table, encode_table
+from coldpac_utils.experiments.results import describe
 from coldpac_utils.files import atomic_write, shipped_folder
 
 FORMAT_VERSION = 1
@@ -31,8 +32,19 @@ def write(
     atomic_write(results / "speed" / f"{name}.json", json.dumps(record, indent=1).encode() + b"\n")
 
 
-def read(name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Return a table that comes with the book, and its provenance."""
-    folder = shipped_folder() / "speed"
-    record = json.loads((folder / f"{name}.json").read_bytes())
-    return decode_table((folder / f"{name}.csv").read_bytes(), record["columns"]), record
+def stored() -> tuple[pd.DataFrame, pd.DataFrame, str]:
+    """The comparisons and the scaling table that come with the book, and where they ran."""
+    tables, records = {}, []
+    for path in sorted((shipped_folder() / "speed").glob("*.json")):
+        records.append(json.loads(path.read_bytes()))
+        tables[path.stem] = decode_table(
+            path.with_suffix(".csv").read_bytes(), records[-1]["columns"]
+        )
+    scaling = tables.pop("scaling")
+    rows = pd.concat(tables.values()).sort_values(["target", "name"], ignore_index=True)
+    versions = records[0]["versions"]
+    source = (
+        f"These figures are {describe('shipped', records)}, with torch {versions['torch']} and "
+        f"laplace-torch {versions['laplace-torch']}. To recompute: make bench"
+    )
+    return rows, scaling, source

@@ -69,25 +69,28 @@ def _factored(
     with torch.set_grad_enabled(bool(layers)), unfused(network):
         outputs = run_watching(network, layers, x, visit)
     vectors = directions(outputs.detach())
-    weights: dict[str, list[Tensor]] = {prefix: [] for prefix in edges}
-    biases: dict[str, list[Tensor]] = {prefix: [] for prefix in edges}
     # With more positions than columns, the gradient is smaller than its factors.
     multiplied = {prefix for prefix, seen in inputs.items() if seen.shape[1] > seen.shape[2]}
-    for vector in vectors.unbind(1) if layers else ():
+    weights, biases = {}, {}
+    for prefix, seen in inputs.items():
+        per_direction = (vectors.shape[1], len(layers[prefix].weight))
+        weights[prefix] = seen.new_empty(len(x), min(seen.shape[1:]), *per_direction)
+        biases[prefix] = seen.new_empty(len(x), *per_direction)
+    for k, vector in enumerate(vectors.unbind(1) if layers else ()):
         found = torch.autograd.grad(outputs, list(edges.values()), vector, retain_graph=True)
         for prefix, upstream in zip(edges, map(by_position, found), strict=True):
-            biases[prefix].append(upstream.sum(1))
-            weights[prefix].append(
-                (inputs[prefix].mT @ upstream).mT if prefix in multiplied else upstream
+            biases[prefix][:, k] = upstream.sum(1)
+            weights[prefix][:, :, k] = (
+                inputs[prefix].mT @ upstream if prefix in multiplied else upstream
             )
     gradients: dict[str, Gradient] = {}
     for name, (prefix, kind) in covered_names(network, layers).items():
         if kind == "bias":
-            gradients[name] = torch.stack(biases[prefix], dim=1)
+            gradients[name] = biases[prefix]
         elif prefix in multiplied:
-            gradients[name] = torch.stack(weights[prefix], dim=1).flatten(2)
+            gradients[name] = weights[prefix].permute(0, 2, 3, 1).flatten(2)
         else:
-            gradients[name] = Factored(torch.stack(weights[prefix], dim=2), inputs[prefix])
+            gradients[name] = Factored(weights[prefix], inputs[prefix])
     return outputs.detach(), vectors, gradients
 
 
@@ -123,7 +126,7 @@ def _looped(network: Network, names: list[str], x: Tensor, vectors: Tensor) -> l
 
 def gradient_batch_size(network: Network, x: Tensor, directions: int, dense_weights: int) -> int:
     floats = directions * (network.widest_activation(x) + dense_weights)
-    return max(1, 4 * working_floats(x.device) // floats)
+    return max(1, (8 if x.is_cpu else 2) * working_floats(x.device) // floats)
 
 
 def each_batch(

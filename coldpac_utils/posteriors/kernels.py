@@ -44,7 +44,10 @@ def batched_product(left: Tensor, right: Tensor) -> Tensor:
         return left @ right
     # oneDNN reads a matrix by rows or by columns, but not with gaps.
     right = right if right[0].T.is_contiguous() else right.contiguous()
-    return torch.stack([_onednn(a, b.T) for a, b in zip(left, right, strict=True)])
+    products = left.new_empty(len(left), left.shape[1], right.shape[2])
+    for a, b, product in zip(left, right, products, strict=True):
+        product.copy_(_onednn(a, b.T))
+    return products
 
 
 def halving_max_pool(x: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ class Posterior:
 
     @property
     def prior_var(self) -> float | dict[str, Any]:
-        """The prior's variance: one number if all weights share it, or else one per parameter."""
+        """The prior's variance, as one number if all weights share it, or else by parameter."""
         by_name = {
             name: float(block.prior_var) if block.prior_var.ndim == 0 else block.prior_var.clone()
             for block in self.blocks

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import peer
 import torch
-from measure import best_of, fastest, measure
+from measure import fastest, measure, side_by_side
 from scipy.optimize import brentq
 from subjects import diamonds, fashion, head
 
@@ -56,8 +56,10 @@ def best_batch(la, data):
 def sampled(subject, structure, work, target, n, lams, draws):
     (posterior, la), data = both(subject, structure), head(subject().test, n)
     batch = best_batch(la, data)
-    ours = best_of(2, lambda: cp.sweep(posterior, data, lams, draws))
-    theirs = best_of(2, lambda: peer.sampled_nlls(la, data, lams, draws, batch))
+    ours, theirs = side_by_side(
+        lambda: cp.sweep(posterior, data, lams, draws),
+        lambda: peer.sampled_nlls(la, data, lams, draws, batch),
+    )
     # The sides draw their own noise, so their difference has √2 times one side's error.
     z = (ours.result.nll - theirs.result.numpy()).abs() / (math.sqrt(2) * ours.result.nll_se + 1e-6)
     work = f"{work}: {n:,} rows, {len(lams)} λ, {draws} draws"
@@ -69,7 +71,7 @@ def automatic(structure):
     batch = best_batch(la, data)
     ours = measure(lambda: cp.sweep(posterior, data, LAMS, "auto", **AUTO))
     theirs = measure(lambda: peer.sampled_nlls(la, data, LAMS, 100, batch))
-    # The reference's own noise and bias stay below a fifth of the tolerance, or it takes 512 draws.
+    # The reference has other noise, and a fifth of the tolerance or else 512 draws.
     reference = cp.sweep(posterior, data, LAMS, "auto", seed=1, tolerance=0.01, max_draws=512).nll
     gap, peer_gap = (
         math.sqrt(((reference - nll) ** 2).mean())
@@ -81,7 +83,7 @@ def automatic(structure):
 
 
 def linearised(structure):
-    (posterior, la), data = both(fashion, structure), head(fashion().test, 2000)
+    (posterior, la), data = both(fashion, structure), head(fashion().test, 1000)
     x, versions = (
         data[0][:8],
         {name: peer.with_backend(la, fashion(), name) for name in peer.BACKENDS},
@@ -90,25 +92,30 @@ def linearised(structure):
         list(product(versions, (1, 4))),
         lambda s: peer.linearised(versions[s[0]], x[:4], [1], 100, s[1]),
     )
-    ours = measure(lambda: cp.sweep(posterior, data, LAMS, 100, "linearised"))
-    theirs = measure(lambda: peer.linearised(versions[backend], x, LAMS[::4], 100, batch))
+    ours, theirs = side_by_side(
+        lambda: cp.sweep(posterior, data, LAMS, 100, "linearised"),
+        lambda: peer.linearised(versions[backend], x, LAMS[::10], 100, batch),
+    )
     expected = peer.linearised(versions[backend], x, [100], 20_000, batch)[0]
     gap = (
         (posterior.at(100).predict(x, draws=20_000, predictive="linearised") - expected).abs().max()
     )
-    work, setting = f"Linearised sweep, {structure}: 2,000 rows, 20 λ", f"{backend}, batch {batch}"
-    return row(work, 100, ours, theirs, setting, "probabilities", gap, 0.02, scale=4 * 2000 / 8)
+    work, setting = f"Linearised sweep, {structure}: 1,000 rows, 20 λ", f"{backend}, batch {batch}"
+    return row(work, 100, ours, theirs, setting, "probabilities", gap, 0.02, scale=10 * 1000 / 8)
 
 
 def isotropic():
     subject = fashion()
     data = head(subject.train, 1024)
+    # ASDL is left out: its diagonal differs by a few per cent from that of the other two.
     backend, batch = fastest(
-        [("Curvlinops", 1), *product(("BackPACK", "ASDL"), (8, 32, 128))],
+        [("Curvlinops", 1), *product(["BackPACK"], (8, 16, 32, 128))],
         lambda s: peer.fit(subject, head(data, 128), "diagonal", backend=s[0], batch=s[1]),
     )
-    ours = best_of(2, lambda: cp.fit(subject.model, data, structure="isotropic"))
-    theirs = best_of(2, lambda: peer.fit(subject, data, "diagonal", backend=backend, batch=batch))
+    ours, theirs = side_by_side(
+        lambda: cp.fit(subject.model, data, structure="isotropic"),
+        lambda: peer.fit(subject, data, "diagonal", backend=backend, batch=batch),
+    )
     gap = abs(ours.result.curvature_trace() / theirs.result.H.sum().item() - 1)
     work, setting = "Exact isotropic curvature: 1,024 rows", f"{backend}, batch {batch}"
     return row(work, 2, ours, theirs, setting, "trace, relative", gap, 1e-4)
@@ -137,7 +144,7 @@ def certificate():
     return row(work, 500, ours, theirs, f"batch {batch}", check, z, 4, scale=draws / timed)
 
 
-_IMAGES = {"target": 3, "n": 2000, "lams": [1.0, 1e4], "draws": 20}
+_IMAGES = {"target": 3, "n": 2000, "lams": [1.0, 1e4], "draws": 16}
 COMPARISONS = {
     "sampled-diagonal": partial(sampled, fashion, "diagonal", "Sampled sweep, diagonal", **_IMAGES),
     "sampled-kfac": partial(sampled, fashion, "kfac", "Sampled sweep, kfac", **_IMAGES),

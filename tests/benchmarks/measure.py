@@ -37,6 +37,12 @@ def best_of(repeats, work):
     return min((measure(work) for _ in range(repeats)), key=lambda run: run.seconds)
 
 
+def side_by_side(ours, theirs, rounds=3):
+    """Each side's best of alternating runs, so that a slow spell of the machine hits both."""
+    runs = [(measure(ours), measure(theirs)) for _ in range(rounds)]
+    return (min(side, key=lambda run: run.seconds) for side in zip(*runs, strict=True))
+
+
 def fastest(settings, pilot):
     """The setting whose short pilot run is quickest."""
     return min(settings, key=lambda setting: best_of(2, lambda: pilot(setting)).seconds)
