@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from statistics import fmean
+from statistics import median_low
 
 from coldpac_utils.experiments.units import Unit
 
@@ -58,7 +58,9 @@ class Progress:
         report(f"{line}; {self._left(workers)}" if self.waiting else line)
 
     def _left(self, workers: int) -> str:
-        known = [fmean(self.times[kind]) for kind in self.waiting.values() if kind in self.times]
+        # Not the mean: the first unit of a kind also pays for importing libraries.
+        typical = {kind: median_low(times) for kind, times in self.times.items()}
+        known = [typical[kind] for kind in self.waiting.values() if kind in typical]
         unknown = len(self.waiting) - len(known)
         if not known:
             return f"{counted(unknown)} left, not yet timed"
