@@ -4,6 +4,7 @@ import hashlib
 import io
 import tempfile
 import zipfile
+import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 from http.client import HTTPException
@@ -93,7 +94,7 @@ def _read(name: str, path: Path, _modified: int) -> Images:
         for x, y in (arrays[:2], arrays[2:]):
             if x.dtype != np.uint8 or x.ndim != 4 or y.dtype != np.int64 or y.shape != x.shape[:1]:
                 raise ValueError("wrong shapes or types")
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(
             f"{path} cannot be read ({error}). It must hold {_LAYOUT}. Move it away to have "
             "the set downloaded again."

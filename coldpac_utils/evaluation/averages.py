@@ -51,7 +51,7 @@ def _gaps(confidence: Tensor, correct: Tensor) -> Tensor:
 
 
 class Averages:
-    """Takes (draws, examples, width) outputs, at most `groups` at a time."""
+    """Takes outputs as (draws, width, examples), where reductions over few classes vectorise."""
 
     def __init__(self, likelihood: Likelihood, y: Tensor, max_draws: int) -> None:
         self.likelihood, self.y = likelihood, y
@@ -62,15 +62,14 @@ class Averages:
     def add(self, outputs: Tensor) -> None:
         """`outputs` must fit in the groups that are left in this round."""
         if isinstance(self.likelihood, Categorical):
-            # One row per class makes the reductions over a few classes vectorise.
-            log_p = outputs.mT.contiguous().log_softmax(1)
+            log_p = outputs.log_softmax(1)
             log_likelihood = log_p.gather(1, self.y.expand(len(outputs), 1, -1))[:, 0]
             loss = (log_p.max(1).indices != self.y).to(outputs.dtype)
             values = log_p.exp_()
         else:
-            values = (outputs - self.y).mT
+            values = outputs - self.y.T
             loss = values.square().sum(1)
-            log_likelihood = self.likelihood.log_density(loss, outputs.shape[2])
+            log_likelihood = self.likelihood.log_density(loss, outputs.shape[1])
         self._gibbs.append(torch.stack([-log_likelihood.mean(1), loss.mean(1)]))
         if self.draws == 0:
             self._sums = values.new_zeros(self.groups, *values.shape[1:])

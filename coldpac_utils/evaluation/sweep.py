@@ -95,7 +95,7 @@ def _accumulate(
     while averages.draws < limit:
         left_in_round = averages.groups - averages.draws % averages.groups
         count = min(left_in_round, min(next_look, limit) - averages.draws)
-        averages.add(torch.stack(list(islice(outputs, count))))
+        averages.add(torch.stack([draw.T for draw in islice(outputs, count)]))
         if tolerance and averages.draws == next_look:
             found = averages.estimates(with_ece=False)
             if _within(found, tolerance, len(averages.y)) or math.isnan(found["nll"].value):

@@ -2,17 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Any
 
 from coldpac_utils import data
 from coldpac_utils.experiments import classification_protocol as protocol
 from coldpac_utils.experiments.executors import is_shipped, read_shipped, recompute_requested
 from coldpac_utils.experiments.results import Results
 from coldpac_utils.experiments.units import Context, Output, Stage, Unit
-
-# The book also ships these: the quick run, which `coldpac verify` can recompute from packaged
-# data, and some of the paper's whole protocol, to show what the reductions change.
-PAPER_SAMPLE: dict[str, Any] = {"datasets": ("mnist", "fashion_mnist"), "seeds": (0,)}
 
 
 def _from_study(name: str) -> Callable[[Unit, Context], Output]:
@@ -92,8 +87,11 @@ def units(
     """Return the units of a profile, for its own data sets and seeds unless others are given.
 
     A partial copy stands in for its set where the profile allows it, and either the copy is in the
-    data folder or the book ships all that is asked of it.
+    data folder or the book ships all that is asked of it. With nothing chosen, `cpu` means the
+    networks that the book ships, so that a build never starts hours of training.
     """
+    if profile == "cpu" and not (datasets or seeds or recompute_requested()):
+        return _stored_units()
     scale, found = protocol.PROFILES[profile], []
     for name in datasets or scale.studies:
         partial = _may_be_partial(scale, name)
@@ -105,23 +103,26 @@ def units(
     return found
 
 
-def _cpu_units() -> list[Unit]:
+def _cpu_networks() -> list[list[Unit]]:
     cpu = protocol.PROFILES["cpu"]
     return [
-        u for name in cpu.studies for u in _study_units(cpu, name, None, _may_be_partial(cpu, name))
+        _study_units(cpu, name, [seed], _may_be_partial(cpu, name))
+        for name in cpu.studies
+        for seed in range(cpu.seeds[protocol.STUDIES[name].network])
+    ]
+
+
+def _stored_units() -> list[Unit]:
+    return [
+        unit for network in _cpu_networks() if all(map(is_shipped, network)) for unit in network
     ]
 
 
 def shipped_units() -> list[Unit]:
-    """Return the units whose results come with the book."""
-    return list(dict.fromkeys([*units("quick"), *_cpu_units(), *units("paper", **PAPER_SAMPLE)]))
+    """Return all that belongs in book/results: `cpu`, and `quick` for `coldpac verify`."""
+    return [*units("quick"), *(unit for network in _cpu_networks() for unit in network)]
 
 
 def stored_results() -> Results:
-    """Read the `cpu` run that comes with the book. This never computes anything."""
-    return read_shipped(_cpu_units())
-
-
-def stored_paper_sample() -> Results:
-    """Read the part of the `paper` profile that comes with the book."""
-    return read_shipped(units("paper", **PAPER_SAMPLE))
+    """Read the networks of the `cpu` profile that come with the book. This computes nothing."""
+    return read_shipped(_stored_units())

@@ -48,7 +48,7 @@ class Block:
     def from_basis(self, coordinates: Tensor) -> Tensor:
         if self.right is not None:
             coordinates = linear(coordinates, self.right)
-        return coordinates if self.left is None else self.left @ coordinates
+        return coordinates if self.left is None else linear(coordinates.mT, self.left).mT
 
     def to_basis(self, weights: Tensor) -> Tensor:
         if self.right is not None:

@@ -1,5 +1,6 @@
 """One block's share J Σ Jᵀ of each example's output covariance, at many λ at once."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -60,7 +61,8 @@ class BlockCovariance:
             inputs if self._right is None else linear(inputs, self._right),
         )
         if gradient.positions <= upstream.shape[2]:
-            return self._by_position_pairs(gradient)
+            floats = math.comb(gradient.positions + 1, 2) * len(self._variances_by_row)
+            return torch.cat([self._by_position_pairs(piece) for piece in gradient.pieces(floats)])
         return torch.cat([self._by_output_pairs(piece.dense()) for piece in gradient.pieces()])
 
     def _by_output_pairs(self, jacobian: Tensor) -> Tensor:
@@ -83,13 +85,12 @@ class BlockCovariance:
         i, j = torch.triu_indices(positions, positions, device=gradient.inputs.device)
         products = _pair_products(gradient.inputs) * (1 - (i == j) / 2)[:, None]
         between = linear(products, self._variances_by_row).reshape(examples, -1, len(self._lams))
-        first, second = (gradient.upstream[:, at].transpose(1, 2).flatten(2) for at in (i, j))
-        count = max(1, working_floats(between.device) // (2 * width * first[0].numel()))
-        halves = [
-            batched_product((a[:, :, None] * b[:, None]).flatten(1, 2), covariance)
-            for a, b, covariance in zip(
-                *(t.split(count) for t in (first, second, between)), strict=True
-            )
-        ]
+        upstream = gradient.upstream.transpose(1, 2)
+        count = max(1, working_floats(between.device) // (2 * width**2 * between.shape[1]))
+        halves = []
+        for part, covariance in zip(upstream.split(count), between.split(count), strict=True):
+            first, second = (part.index_select(2, at).flatten(2) for at in (i, j))
+            outer = (first[:, :, None] * second[:, None]).flatten(1, 2)
+            halves.append(batched_product(outer, covariance))
         half = torch.cat(halves).reshape(examples, width, width, -1)
         return half + half.transpose(1, 2)

@@ -141,9 +141,8 @@ def fast_forward(network: Network, x: Tensor, draw: Tensor) -> Network:
     return network
 
 
-def even_batch_size(network: Network, quick: Network, x: Tensor) -> int:
-    """Equal batches for `quick`, larger where it has fused away the widest activation."""
-    most = network.batch_size(x)
+def even_batch_size(most: int, quick: Network, x: Tensor) -> int:
+    """Equal batches for `quick`, of `most` rows, or more if it has fused away wide steps."""
     if isinstance(quick.model, fx.GraphModule) and x.is_cpu:
         steps = fx.Interpreter(quick.model, garbage_collect_values=False)
         steps.run(first_rows(x, 2))

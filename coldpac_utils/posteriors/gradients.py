@@ -45,9 +45,9 @@ class Factored:
             examples, directions, -1
         )
 
-    def pieces(self) -> Iterator["Factored"]:
-        """Runs of examples whose dense gradients are small enough to work on."""
-        floats = self.upstream[0, 0].numel() * self.inputs.shape[2]
+    def pieces(self, floats: int | None = None) -> Iterator["Factored"]:
+        """Runs of examples small enough to work on, at `floats` each or else as dense gradients."""
+        floats = floats or self.upstream[0, 0].numel() * self.inputs.shape[2]
         count = max(1, working_floats(self.inputs.device) // floats)
         return map(Factored, self.upstream.split(count), self.inputs.split(count))
 
@@ -125,8 +125,11 @@ def _looped(network: Network, names: list[str], x: Tensor, vectors: Tensor) -> l
 
 
 def gradient_batch_size(network: Network, x: Tensor, directions: int, dense_weights: int) -> int:
-    floats = directions * (network.widest_activation(x) + dense_weights)
-    return max(1, (8 if x.is_cpu else 2) * working_floats(x.device) // floats)
+    """As many rows as keep the widest gradient near the cache, and all of them within memory."""
+    sizes, budget = network.activations(x), working_floats(x.device) // directions
+    near, total = (8, 64) if x.is_cpu else (2, 4)
+    rows = min(near * budget // (max(sizes) + dense_weights), total * budget // sum(sizes))
+    return max(1, rows)
 
 
 def each_batch(

@@ -70,12 +70,16 @@ class GaussianPredictive:
 
     def outputs(self, posterior: "Posterior", seed: int) -> Iterator[Tensor]:
         """Endless draws with each example's exact marginal. Examples get independent noise."""
-        root = _cholesky(self.covariances[posterior.lam])
-        root = torch.nn.functional.pad(root, (0, 0, 0, self.mean.shape[1] - root.shape[1]))
+        # With the examples last, the many tiny triangular products become a few long vector ones.
+        root = _cholesky(self.covariances[posterior.lam]).permute(2, 1, 0).contiguous()
+        width, examples = len(root), len(self.mean)
         generator = stream(seed, "outputs", root.device)
         while True:
-            noise = root.new_empty(len(root), 16, root.shape[2]).normal_(generator=generator)
-            yield from torch.baddbmm(self.mean[:, None], noise, root.mT).unbind(1)
+            noise = root.new_empty(width, 4, 1, examples).normal_(generator=generator)
+            draws = self.mean.T.repeat(4, 1, 1)
+            for j in range(width):
+                draws[:, j:width].addcmul_(noise[j], root[j, j:])
+            yield from draws.mT
 
 
 class TangentPredictive:

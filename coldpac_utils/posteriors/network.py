@@ -145,8 +145,8 @@ class Network(nn.Module):
                 "needs one vector of logits. Pool or select the position to classify."
             )
 
-    def widest_activation(self, x: Tensor) -> int:
-        """The most numbers that any module puts out for one example."""
+    def activations(self, x: Tensor) -> list[int]:
+        """How many numbers the input, and the output of each module, hold for one example."""
         sizes = [x[0].numel()]
 
         def record(_module: nn.Module, _inputs: Any, output: Any) -> None:
@@ -160,11 +160,11 @@ class Network(nn.Module):
         finally:
             for handle in handles:
                 handle.remove()
-        return max(sizes)
+        return sizes
 
     def batch_size(self, x: Tensor) -> int:
         """A batch that suits forward passes. Under 32 rows, overheads outweigh the cache."""
-        return max(32, working_floats(x.device) // self.widest_activation(x))
+        return max(32, working_floats(x.device) // max(self.activations(x)))
 
 
 def first_rows(x: Tensor, count: int) -> Tensor:

@@ -8,16 +8,16 @@ import coldpac_utils as cp
 from coldpac_utils.models.mlp import mlp
 
 # Depth adds the weights, since widening a layer makes its Kronecker factors grow faster than it.
-SIZES = {"base": (2000, 2), "examples": (20_000, 2), "weights": (2000, 47)}
+SIZES = {"base": (2000, 10), "examples": (20_000, 10), "weights": (2000, 100)}
 LAMS = [0.1, 1, 10, 100]
 
 
 def operations(examples, depth):
-    model = mlp(784, 10, hidden=[200] * depth, seed=0)
+    model = mlp(196, 10, hidden=[196] * depth, seed=0)
     for layer in model[::2]:  # keeps a deep network's gradients clear of slow subnormal numbers
         torch.nn.init.kaiming_normal_(layer.weight, generator=torch.Generator().manual_seed(0))
     x, y = head(fashion().train, examples)
-    data = (x.flatten(1), y)
+    data = (torch.nn.functional.avg_pool2d(x, 2).flatten(1), y)
     posterior = cp.fit(model, data, prior_var=1e-4)
     return posterior.size, {
         "fit, isotropic": lambda: cp.fit(model, data, structure="isotropic"),
