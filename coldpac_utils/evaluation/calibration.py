@@ -24,7 +24,8 @@ def temperature_scaler(
 ) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
     """Fit netcal's temperature scaling (Guo et al., 2017): the map, and what it divides logits by.
 
-    This temperature acts on the logits of one network. It has nothing to do with 1/λ.
+    This temperature acts on the logits of one network. It has nothing to do with 1/λ. netcal
+    clips probabilities near 1e-16, so it is a little low if true labels get less than that.
     """
     with warnings.catch_warnings(action="ignore"), preserved_random_state():
         from netcal.scaling import TemperatureScaling  # takes seconds, so not at the top
