@@ -16,7 +16,7 @@ import coldpac_utils as cp
 LAMS = np.logspace(-2, 7, 20).tolist()
 FITTED_ON = 2000
 BATCHES = (32, 64, 128, 256, 512, 2048, 16384)
-AUTO = {"tolerance": 0.05, "max_draws": 128}
+AUTO = {"tolerance": 0.05, "max_draws": 100}
 
 
 def row(work, target, ours, theirs, setting, check, gap, allowed, *, scale=1.0):
@@ -40,11 +40,15 @@ def row(work, target, ours, theirs, setting, check, gap, allowed, *, scale=1.0):
 @cache
 def both(subject, structure):
     data = head(subject().train, FITTED_ON)
-    ours = cp.fit(subject().model, data, subject().likelihood, structure)
-    cp.sweep(ours, head(data, 8), [1], 2)  # imports are not part of the work
     la = peer.fit(subject(), data, "kfac" if structure == "kfac" else "diagonal")
-    if structure == "isotropic":  # the peer has none, but a constant diagonal is the same thing
-        la.H = torch.full_like(la.H, la.H.mean().item())
+    if structure == "isotropic":
+        # The peer has none, but a constant diagonal is the same thing. That spares its slow fit,
+        # so this posterior can have the whole training split, as the paper's does.
+        ours = cp.fit(subject().model, subject().train, structure=structure, mc_samples=1)
+        la.H = torch.full_like(la.H, ours.curvature_trace() / ours.size)
+    else:
+        ours = cp.fit(subject().model, data, subject().likelihood, structure)
+    cp.sweep(ours, head(data, 8), [1], 2)  # imports are not part of the work
     return ours, la
 
 
@@ -71,8 +75,8 @@ def automatic(structure):
     batch = best_batch(la, data)
     ours = measure(lambda: cp.sweep(posterior, data, LAMS, "auto", **AUTO))
     theirs = measure(lambda: peer.sampled_nlls(la, data, LAMS, 100, batch))
-    # The reference has other noise, and a fifth of the tolerance or else 512 draws.
-    reference = cp.sweep(posterior, data, LAMS, "auto", seed=1, tolerance=0.01, max_draws=512).nll
+    # The reference has other noise, and a fifth of the tolerance or else 400 draws.
+    reference = cp.sweep(posterior, data, LAMS, "auto", seed=1, tolerance=0.01, max_draws=400).nll
     gap, peer_gap = (
         math.sqrt(((reference - nll) ** 2).mean())
         for nll in (ours.result.nll, theirs.result.numpy())
