@@ -12,6 +12,8 @@ parts:
     numbered: 1
     chapters:
       - file: book/regression
+      - file: book/classification
+      - file: book/verdicts
   - caption: The library
     chapters:
       - file: book/own_network

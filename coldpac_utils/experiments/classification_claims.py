@@ -1,23 +1,17 @@
 """What the appendix of Pitas and Arbel (2022) says of classification, with a check for each claim.
 
-Unless a claim names its own, the cases are the paper's four image sets without augmentation, each
-with the isotropic and the KFAC posterior and the sampled predictive.
+Unless a claim names its own, the cases are the run's image sets without augmentation, each with the
+isotropic and the KFAC posterior and the sampled predictive.
 """
-
-from dataclasses import dataclass
-from typing import Self
 
 import pandas as pd
 
 from coldpac_utils.experiments import classification_summary as summary
-from coldpac_utils.experiments.classification_protocol import PAPER_MAP_ERRORS, PAPER_PRIOR_VAR
-from coldpac_utils.experiments.classification_scope import trained_as_published
-from coldpac_utils.experiments.results import Results
+from coldpac_utils.experiments.classification_evidence import Evidence
+from coldpac_utils.experiments.classification_protocol import PAPER_MAP_ERRORS
 from coldpac_utils.experiments.verdicts import Claims, Finding, span
 from coldpac_utils.plots.classification_layout import METRICS, POSTERIORS, TITLES, power
 
-_CASE = ["study", "posterior"]
-_STANDARD = ("isotropic", "kfac")
 _AUGMENTED_ACCURACY = 0.7
 _REGIMES = {
     ("fashion_mnist", "kfac"): "warm",
@@ -28,57 +22,20 @@ _REGIMES = {
 }
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """The classification study.
-
-    Attributes:
-        curves: `summary.curves`, for the sampled predictive.
-        bounds: `summary.bound_curves` at the paper's prior variance.
-        errors: `summary.map_errors`.
-        as_published: The studies that were trained just as in the paper.
-    """
-
-    curves: pd.DataFrame
-    bounds: pd.DataFrame
-    errors: pd.DataFrame
-    as_published: list[str]
-
-    @classmethod
-    def of(cls, results: Results) -> Self:
-        return cls(
-            summary.curves(results).query("predictive == 'sampled'"),
-            summary.bound_curves(results, PAPER_PRIOR_VAR),
-            summary.map_errors(results),
-            trained_as_published(results),
-        )
-
-    def cases(self, posteriors: tuple[str, ...] = _STANDARD) -> pd.DataFrame:
-        """Return the curves on the paper's four sets."""
-        rows = self.curves
-        return rows[rows.study.isin(PAPER_MAP_ERRORS) & rows.posterior.isin(posteriors)]
-
-    def medians(self, column: str, posteriors: tuple[str, ...] = _STANDARD) -> pd.DataFrame:
-        """Return a column's median over seeds, with a row per case and a column per λ."""
-        return self.cases(posteriors).pivot_table(column, _CASE, "lam", aggfunc="median")
-
-    def chosen(self, metric: str, posteriors: tuple[str, ...] = _STANDARD) -> pd.DataFrame:
-        """Return `summary.over_seeds`, by case."""
-        table = summary.over_seeds(summary.choose(self.cases(posteriors), metric))
-        return table.droplevel("predictive")
-
-
 CLAIMS: Claims[Evidence] = Claims()
+_NOT_RUN = Finding({}, "The run lacks the data sets for this.")
 _TABLE_2_RULE = (
     "With the paper's data, network and recipe, our mean is within a tenth of its value."
 )
 
 
 def _map_errors(evidence: Evidence, studies: list[str]) -> Finding:
-    rows = evidence.errors.loc[studies]
+    rows = evidence.errors.loc[list(filter(evidence.has, studies))]
+    if rows.empty:
+        return _NOT_RUN
     close = (rows.error / rows.paper - 1).abs() <= 0.1
     testable = rows.index.isin(evidence.as_published)
-    numbers = f"Ours: {', '.join(f'{error:.1%}' for error in rows.error)}"
+    numbers = f"Ours: {', '.join(f'{e:.1%} ({TITLES[str(s)]})' for s, e in rows.error.items())}"
     numbers += "." if testable.all() else ", from smaller networks trained for less time."
     return Finding(close[testable], numbers)
 
@@ -105,22 +62,30 @@ def residual_errors(evidence: Evidence) -> Finding:
     return _map_errors(evidence, ["cifar10", "cifar100", "svhn"])
 
 
+def _ranks(values: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Rank each curve's points. Those that tie with its least share a rank."""
+    return values.clip(lower=values.min(axis=1) + summary.RESOLUTION[metric], axis=0).rank(axis=1)
+
+
 @CLAIMS.add(
-    "Catoni's bound moves with the test error.",
+    "Catoni's bound closely follows the test error.",
     where="Figure 2",
-    rule="On each set, their rank correlation across λ is at least 0.9.",
+    rule="Two cases a set. In shape: their rank correlation across λ is at least 0.9. In value: "
+    "where the error is least, the bound is within 10 points of it.",
     see="classification-fig-catoni",
 )
 def bound_tracks(evidence: Evidence) -> Finding:
     errors = evidence.medians("test_error", ("catoni",)).droplevel("posterior")
     bounds = evidence.bounds.pivot_table("paper_catoni", "study", "lam", aggfunc="median")
     bounds = bounds.loc[errors.index]
-    correlation = bounds.rank(axis=1).corrwith(errors.rank(axis=1), axis=1)
+    correlation = _ranks(bounds, "error").corrwith(_ranks(errors, "error"), axis=1)
+    least = errors.min(axis=1)
+    at_best = bounds.where(errors.eq(least, axis=0)).min(axis=1)
     numbers = (
-        f"It is {span(correlation, '.2f')}. Where the test error is least, the bound is "
-        f"{span([bounds.loc[s, lam] for s, lam in errors.idxmin(axis=1).items()], '.0%')}."
+        f"The correlation is {span(correlation, '.2f')}. The bound is {span(at_best, '.0%')} "
+        f"where the error is {span(least, '.1%')}."
     )
-    return Finding(correlation >= 0.9, numbers)
+    return Finding(pd.concat([correlation >= 0.9, at_best - least <= 0.1]), numbers)
 
 
 def _levels_off(values: pd.DataFrame, metric: str) -> tuple[pd.Series, pd.Series, pd.Series]:
@@ -193,20 +158,25 @@ def nll_and_ece_level_off(evidence: Evidence) -> Finding:
 def coldest_is_not_always_best(evidence: Evidence) -> Finding:
     nll, ece = evidence.chosen("nll"), evidence.chosen("ece")
     numbers = (
-        f"It does in {nll.beats_coldest.sum()} of {len(nll)} cases for the NLL, by up to "
-        f"{nll.gain.max():.2f} nats, and in {ece.beats_coldest.sum()} for the ECE, by up to "
-        f"{100 * ece.gain.max():.1f} points."
+        f"It does in {nll.beats_coldest.sum()} of {len(nll)} cases for the NLL, and in "
+        f"{ece.beats_coldest.sum()} for the ECE. The largest gains are {nll.gain.max():.4f} nats "
+        f"and {100 * ece.gain.max():.1f} points."
     )
-    return Finding({"nll": nll.beats_coldest.any(), "ece": ece.beats_coldest.any()}, numbers)
+    found = pd.Series([nll.beats_coldest.any(), ece.beats_coldest.any()])
+    return evidence.found_somewhere(found, numbers)
 
 
 def _named_regimes(evidence: Evidence, metric: str) -> Finding:
-    chosen = evidence.chosen(metric).loc[list(_REGIMES)]
+    named = {case: regime for case, regime in _REGIMES.items() if evidence.has(case[0])}
+    if not named:
+        return _NOT_RUN
+    chosen = evidence.chosen(metric).loc[list(named)]
     found = (
-        f"{power(row.best_lam)} ({TITLES[study]}, {POSTERIORS[posterior]})"
-        for (study, posterior), (_, row) in zip(_REGIMES, chosen.iterrows(), strict=True)
+        f"{power(row.warmest_tie)} to {power(row.coldest_tie)} "
+        f"({TITLES[study]}, {POSTERIORS[posterior]})"
+        for (study, posterior), (_, row) in zip(named, chosen.iterrows(), strict=True)
     )
-    return Finding(chosen.regime == list(_REGIMES.values()), f"Best λ: {'; '.join(found)}.")
+    return Finding(chosen.regime == list(named.values()), f"Tied for best: {'; '.join(found)}.")
 
 
 _NAMED = (
@@ -243,7 +213,7 @@ def every_regime_occurs(evidence: Evidence) -> Finding:
         f"Of {len(regimes)} cases, {counts['cold']} are cold, {counts['bayes']} at λ = 1 "
         f"and {counts['warm']} warm."
     )
-    return Finding(counts > 0, numbers)
+    return evidence.found_somewhere(counts > 0, numbers)
 
 
 @CLAIMS.add(
@@ -253,7 +223,7 @@ def every_regime_occurs(evidence: Evidence) -> Finding:
     see="classification-fig-ece",
 )
 def ece_differs(evidence: Evidence) -> Finding:
-    ranks = {metric: evidence.medians(f"test_{metric}").rank(axis=1) for metric in METRICS}
+    ranks = {metric: _ranks(evidence.medians(f"test_{metric}"), metric) for metric in METRICS}
     nll, error = (ranks["ece"].corrwith(ranks[other], axis=1) for other in ("nll", "error"))
     numbers = f"It is {span(nll, '.2f')} with the NLL, and {span(error, '.2f')} with the error."
     return Finding((nll < 0.9) & (error < 0.9), numbers)
@@ -273,22 +243,24 @@ def error_trades_with_ece(evidence: Evidence) -> Finding:
     )
     trades = ~(error & ece).any(axis=1)
     numbers = f"There is such a trade in {trades.sum()} of {len(trades)} cases."
-    return Finding({"most": trades.mean() > 0.5}, numbers)
+    return evidence.found_somewhere(pd.Series([trades.mean() > 0.5]), numbers)
 
 
 @CLAIMS.add(
     "Augmentation lowers the error on both CIFAR sets.",
     where="B.3, B.6, Figure 6",
     rule="Every augmented MAP beats every plain one by more than a tie.",
-    see="classification-fig-augmentation",
+    see="classification-augmentation",
 )
 def augmentation_helps(evidence: Evidence) -> Finding:
     holds, words = {}, []
     for study in ("cifar10", "cifar100"):
-        plain, augmented = (evidence.errors.loc[name] for name in (study, f"{study}_augmented"))
+        if not evidence.has(*(names := (study, f"{study}_augmented"))):
+            continue
+        plain, augmented = (evidence.errors.loc[name] for name in names)
         holds[study] = plain.least - augmented.most > summary.RESOLUTION["error"]
         words.append(f"from {plain.error:.1%} to {augmented.error:.1%} on {TITLES[study]}")
-    return Finding(holds, f"The error goes {', and '.join(words)}.")
+    return Finding(holds, f"The error goes {', and '.join(words)}.") if holds else _NOT_RUN
 
 
 @CLAIMS.add(
@@ -297,10 +269,12 @@ def augmentation_helps(evidence: Evidence) -> Finding:
     where="B.3, B.6, Figure 6",
     rule="With the paper's data, network and recipe, the chosen λ is within a tenth of that "
     "accuracy with augmentation, and worse than its MAP without.",
-    see="classification-fig-augmentation",
+    see="classification-augmentation",
 )
 def augmentation_repairs_kfac(evidence: Evidence) -> Finding:
     names = ["cifar100", "cifar100_augmented"]
+    if not evidence.has(*names):
+        return _NOT_RUN
     rows = evidence.curves[
         evidence.curves.study.isin(names) & (evidence.curves.posterior == "kfac")
     ]

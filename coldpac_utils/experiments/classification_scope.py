@@ -1,29 +1,69 @@
 """How a classification run falls short of the paper's protocol, in words for its captions."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Sequence
 
 from coldpac_utils.experiments.classification import units
 from coldpac_utils.experiments.classification_protocol import PROFILES, STUDIES
 from coldpac_utils.experiments.results import Results
 from coldpac_utils.plots.classification_layout import TITLES
 
-_PAPER = PROFILES["paper"]
+_PAPER, _CPU = PROFILES["paper"], PROFILES["cpu"]
+
+
+def listed(words: Sequence[str]) -> str:
+    """Join words as a sentence does.
+
+    >>> listed(["a"]), listed(["a", "b", "c"])
+    ('a', 'a, b and c')
+    """
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def names_of(studies: Sequence[str]) -> str:
+    return listed([TITLES[study] for study in studies])
+
+
+def seeds_by_study(results: Results) -> dict[str, list[int]]:
+    found = defaultdict(list)
+    for entry in results.where(stage="train").entries:
+        found[entry.unit.study].append(entry.unit.seed)
+    return dict(found)
+
+
+def not_stored(stored: Results) -> str:
+    """Say which networks of the `cpu` profile the stored run lacks, or return ``""``."""
+    have, absent, partial, wanted = seeds_by_study(stored), [], [], []
+    for study in _CPU.studies:
+        planned = range(_CPU.seeds[STUDIES[study].network])
+        lacking = [str(seed) for seed in planned if seed not in have.get(study, [])]
+        if study not in have:
+            absent.append(study)
+        elif lacking:
+            partial.append(f"seed{'s' * (len(lacking) > 1)} {listed(lacking)} of {TITLES[study]}")
+        if lacking:
+            wanted.append(study)
+    if not wanted:
+        return ""
+    return (
+        f"Not stored yet: {'; '.join(filter(None, [names_of(absent), *partial]))}. "
+        f"To compute them: coldpac run classification -p datasets {','.join(wanted)}"
+    )
 
 
 def trained_as_published(results: Results) -> list[str]:
     """Return the studies that had the paper's whole data set, network and recipe."""
-    trainings = [entry.unit for entry in results.where(stage="train").entries]
-    return _distinct(
-        unit.config["study"]
-        for unit in trainings
-        if unit in units("paper", [unit.config["study"]], [unit.seed])
-    )
+    trainings = {entry.unit for entry in results.where(stage="train").entries}
+    return [
+        study
+        for study, seeds in seeds_by_study(results).items()
+        if units("paper", [study], seeds)[0] in trainings
+    ]
 
 
 def reductions(results: Results) -> list[str]:
     """List the reductions, read from the units' own configurations."""
-    sweeps = [entry.unit for entry in results.where(stage="kfac").entries]
-    networks, found = results["networks"], []
+    sweeps, found = [entry.unit for entry in results.where(stage="kfac").entries], []
     for unit in sweeps:
         training = unit.needs[0].config
         width, epochs = training["network"].get("width"), training["recipe"]["epochs"]
@@ -32,53 +72,36 @@ def reductions(results: Results) -> list[str]:
                 f"WideResNet-22-{width} for {epochs} epochs "
                 f"(not 22-{_PAPER.width} for {_PAPER.residual_epochs})"
             )
-    seeds = networks.groupby("study", sort=False).size()
-    short = seeds[[n < _PAPER.seeds[STUDIES[str(name)].network] for name, n in seeds.items()]]
-    if len(short):
-        found.append(
-            f"{_seed_counts(short.to_dict(), len(seeds))} (not {max(_PAPER.seeds.values())})"
-        )
+    found += _fewer_seeds(seeds_by_study(results))
     config = sweeps[0].config
-    if config["images"] and config["images"] < networks.test_rows.max():
-        found.append(f"{config['images']:,} images a split in sweeps")
+    if config["images"] and config["images"] < results["networks"].test_rows.max():
+        found.append(f"sweeps on {config['images']:,} images a split")
     if config["draws"] < _PAPER.draws:
         found.append(f"{config['draws']} draws (not {_PAPER.draws})")
     if any(unit.config["mc_samples"] for unit in sweeps):
         found.append("Monte Carlo curvature")
-    return _distinct(found)
+    return list(dict.fromkeys(found))
 
 
-def _seed_counts(seeds: dict[str, int], studies: int) -> str:
-    parts = []
-    for count in sorted(set(seeds.values()), reverse=True):
-        names = [TITLES[name] for name in seeds if seeds[name] == count]
-        words = f"{count} seed{'s' * (count != 1)}"
-        if len(names) < studies:
-            is_rest = len(seeds) == studies and count == min(seeds.values()) and len(names) > 2
-            words += " elsewhere" if is_rest else f" on {' and '.join(names)}"
-        parts.append(words)
-    return ", ".join(parts)
-
-
-def divergences(results: Results) -> str:
-    """Name each training that diverged, or return an empty string."""
-    failed = results["networks"].query("diverged")
-    names = [f"{TITLES[s]} seed {n}" for s, n in zip(failed.study, failed.seed, strict=True)]
-    return f"Diverged, and left out: {', '.join(names)}." if names else ""
+def _fewer_seeds(seeds: dict[str, list[int]]) -> list[str]:
+    full, by_count = max(_PAPER.seeds.values()), defaultdict(list)
+    for study, own in seeds.items():
+        if len(own) < full:
+            by_count[len(own)].append(study)
+    parts = [
+        f"{count} seed{'s' * (count > 1)}" + (f" on {names_of(studies)}" * (studies != [*seeds]))
+        for count, studies in by_count.items()
+    ]
+    return [f"{', '.join(parts)} (not {full})"] if parts else []
 
 
 def caption(results: Results, command: str) -> str:
-    """Say what was reduced, what diverged, where the results come from and how to recompute."""
-    reduced = "; ".join(reductions(results))
-    studies = {e.unit.dataset: e.provenance["data"]["note"] for e in results.entries}
+    """Put the reductions before `Results.caption`, and name the set of each of its notes."""
     source = results.caption(command)
-    for dataset, note in studies.items():
-        if note:  # a note does not name its set
+    notes = {entry.unit.dataset: entry.provenance["data"]["note"] for entry in results.entries}
+    for dataset, note in notes.items():
+        if note:
             title = TITLES[dataset.removesuffix("_partial")]
             source = source.replace(note, f"{title}: {note[0].lower()}{note[1:]}")
-    sentences = [f"Reduced: {reduced}." if reduced else "", divergences(results), source]
-    return " ".join(filter(None, sentences))
-
-
-def _distinct(words: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(words))
+    reduced = "; ".join(reductions(results))
+    return f"Reduced: {reduced}. {source}" if reduced else source

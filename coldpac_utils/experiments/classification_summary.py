@@ -19,15 +19,18 @@ METRICS = ("error", "nll", "ece")
 # Smaller differences are ties even without Monte Carlo error. On a plateau that error vanishes,
 # and a few images that change class or bin would otherwise name a winner.
 RESOLUTION = {"error": 0.005, "nll": 0.01, "ece": 0.005}
+# A posterior near chance has a huge standard error, which must not let it tie with a good one.
+WIDEST_TIE = 5  # times the resolution
 
 
 def margin(metric: str, *errors: Any) -> Any:
     """Return the largest difference that counts as a tie, given both sides' standard errors.
 
-    >>> float(margin("nll", 0.03, 0.04)), float(margin("nll", 0.001, 0.0))
-    (0.1, 0.01)
+    >>> [float(margin("nll", se, 0.0)) for se in (0.001, 0.02, 20.0)]
+    [0.01, 0.04, 0.05]
     """
-    return np.maximum(RESOLUTION[metric], 2 * np.sqrt(sum(np.square(se) for se in errors)))
+    noise = 2 * np.sqrt(sum(np.square(se) for se in errors))
+    return np.clip(noise, RESOLUTION[metric], WIDEST_TIE * RESOLUTION[metric])
 
 
 def curves(results: Results) -> pd.DataFrame:
@@ -53,9 +56,15 @@ def curves(results: Results) -> pd.DataFrame:
 
 
 def without_bias(table: pd.DataFrame) -> pd.DataFrame:
-    """Take from each NLL the estimated part that more draws would remove."""
-    names = ("validation_nll", "test_nll")
-    return table.assign(**{name: table[name] - table[f"{name}_bias"] for name in names})
+    """Take from each NLL the estimated part that more draws would remove, but at most half.
+
+    Near chance the estimate breaks down, and can exceed the NLL itself.
+    """
+    corrected = {
+        name: table[name] - table[f"{name}_bias"].clip(upper=table[name] / 2)
+        for name in ("validation_nll", "test_nll")
+    }
+    return table.assign(**corrected)
 
 
 def choose(table: pd.DataFrame, metric: str) -> pd.DataFrame:

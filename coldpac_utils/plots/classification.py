@@ -19,7 +19,7 @@ from coldpac_utils.plots.seeds import GIBBS, SECOND_BASELINE, Line, draw, with_l
 STANDARD = ("isotropic", "kfac")
 LINEARISED: dict[str, Any] = style.BOUND
 _DOTTED: dict[str, Any] = {"linestyle": (0, (1, 1.5)), "linewidth": 1.3}
-_FEWEST_IN_BIN = 20
+FEWEST_IN_BIN = 20
 
 
 def of(table: pd.DataFrame, posterior: str, predictive: str = "sampled") -> pd.DataFrame:
@@ -68,7 +68,7 @@ def _baselines(ax: Axes, rows: pd.DataFrame, metric: str) -> None:
 def best_lams(chosen: Mapping[str, pd.DataFrame]) -> Figure:
     """Each seed's best λ and the range that ties with it, from `choose` for each metric."""
     studies = list(next(iter(chosen.values()))["study"].unique())
-    height = 1.3 + 0.62 * len(studies)
+    height = 1.5 + 0.62 * len(studies)
     figure, axes = style.panels(1, len(chosen), width=8.2, height=height, sharey=True)
     for ax, (metric, table) in zip(axes[0], chosen.items(), strict=True):
         for place, (posterior, name) in enumerate(POSTERIORS.items()):
@@ -124,7 +124,7 @@ def reliability(bins: pd.DataFrame) -> Figure:
     ]
     for ax, rows in cells:
         ax.plot([0, 1], [0, 1], color="0.8", linewidth=2.5, label="calibrated")
-        rows = rows[(rows["predictive"] != "linearised") & (rows["count"] >= _FEWEST_IN_BIN)]
+        rows = rows[(rows["predictive"] != "linearised") & (rows["count"] >= FEWEST_IN_BIN)]
         for predictor, choice, label, look in lines:
             own = rows[(rows["predictor"] == predictor) & (rows["choice"] == choice)]
             own, look = own.sort_values("bin"), {"linewidth": 1.1, "markersize": 3} | look
@@ -137,10 +137,7 @@ def augmentation(curves: pd.DataFrame) -> Figure:
     """Our Figure 6: the errors with augmentation, beside those without where the run has them."""
     augmented = [study for study in curves["study"].unique() if study.endswith("_augmented")]
     if not augmented:
-        figure, axes = style.panels(height=0.6)
-        axes[0, 0].set_axis_off()
-        figure.text(0.5, 0.5, "This run has no study with augmentation.", ha="center", va="center")
-        return figure
+        raise ValueError("No study has augmentation. Run cifar10_augmented or cifar100_augmented.")
     figure, axes = style.panels(len(STANDARD), len(augmented), height=2.3, sharex=True)
     for (row, column), ax in np.ndenumerate(axes):
         posterior, study = STANDARD[row], augmented[column]
@@ -155,22 +152,4 @@ def augmentation(curves: pd.DataFrame) -> Figure:
         layout.percent_axis(ax, 1.02)
         ax.set_title(f"{layout.TITLES[plain]}, {POSTERIORS[posterior]}", fontsize="medium")
         ax.set(xlabel=layout.LAM_LABEL if row else "", ylabel="" if column else "error")
-    return with_legend(figure)
-
-
-def against_whole_protocol(reduced: pd.DataFrame, whole: pd.DataFrame) -> Figure:
-    """The KFAC posterior of the same networks, evaluated by two profiles."""
-    studies, metrics = list(whole["study"].unique()), list(METRICS)
-    figure, axes = style.panels(len(studies), len(metrics), width=8.2, height=2.1, sharex=True)
-    for (row, column), ax in np.ndenumerate(axes):
-        metric = metrics[column]
-        for table, name, look in ((whole, "paper", style.BOUND), (reduced, "cpu", style.TEST)):
-            own = of(table[table["study"] == studies[row]], "kfac")
-            label = f"{name}: {own['test_draws'].max()} draws, {own['test_rows'].max():,} images"
-            draw(ax, own, [(f"test_{metric}", label, look | {"marker": ".", "markersize": 4})])
-        layout.lam_ticks(ax)
-        layout.metric_axis(ax, metric)
-        ax.set_title("" if row else f"test {METRICS[metric]}", fontsize="medium")
-        ax.set_xlabel(layout.LAM_LABEL if row == len(studies) - 1 else "")
-        ax.set_ylabel("" if column else layout.TITLES[studies[row]])
     return with_legend(figure)

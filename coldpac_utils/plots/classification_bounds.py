@@ -11,7 +11,7 @@ from coldpac_utils.plots.seeds import GIBBS, SECOND_BASELINE, SECOND_BOUND, Line
 _CATONI: Line = ("paper_catoni", "Catoni (an estimate)", style.BOUND)
 _CERTIFICATE: Line = ("bound", "certificate", SECOND_BOUND)
 _TEST: Line = ("test_error", "test, model average", style.TEST)
-_TOP = 1.25  # Catoni's curve grows without limit as λ falls
+_TOP = 1.9  # Catoni's curve grows without limit as λ falls
 
 
 def bound_and_test(bounds: pd.DataFrame, curves: pd.DataFrame) -> Figure:
@@ -58,7 +58,8 @@ def informative_bounds(bounds: pd.DataFrame, x: str) -> Figure:
         draw(ax, rows, others, seeds=False, x=x)
         if x == "prior_var":
             layout.power_ticks(ax, [1e-7, 1e-5, 1e-3, 1e-1])
-        layout.percent_axis(ax, 1.05)
+        ax.set_ylim(max(rows["empirical"].min(), 1e-3) / 1.4, 1.4)
+        layout.metric_axis(ax, "error")
     return layout.finished(figure)
 
 

@@ -18,8 +18,8 @@ TITLES = {
     "cifar10": "CIFAR-10",
     "cifar100": "CIFAR-100",
     "svhn": "SVHN",
-    "cifar10_augmented": "CIFAR-10, aug.",
-    "cifar100_augmented": "CIFAR-100, aug.",
+    "cifar10_augmented": "CIFAR-10 (aug.)",
+    "cifar100_augmented": "CIFAR-100 (aug.)",
 }
 POSTERIORS = {"catoni": "Catoni", "isotropic": "isotropic", "kfac": "KFAC"}
 METRICS = {"error": "error", "nll": "NLL", "ece": "ECE"}
@@ -52,7 +52,7 @@ def study_panels(
     studies = list(table["study"].unique())
     columns = min(len(studies), _COLUMNS)
     rows = math.ceil(len(studies) / columns)
-    width, height = (8.2, 2.25) if rows > 1 else (4.2 + columns, 3.1)
+    width, height = (8.2, 2.25) if rows > 1 else (min(4 + 1.8 * columns, 8.2), 3.5)
     figure, axes = style.panels(rows, columns, width=width, height=height)
     for spare in axes.flat[len(studies) :]:
         spare.set_axis_off()
@@ -69,6 +69,7 @@ def study_panels(
 
 def lam_ticks(ax: Axes) -> None:
     style.lam_axis(ax, label=False)
+    ax.tick_params(labelsize="small")
     power_ticks(ax, [1e-4, 1, 1e4, 1e8])
 
 

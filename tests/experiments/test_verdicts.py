@@ -60,10 +60,10 @@ def test_a_span_has_real_minus_signs():
     assert span([-0.5, 0.25], ".2f") == "−0.50 to 0.25"
 
 
-def images(errors=None, as_published=ERRORS, bound=FALLING, cases=None, **columns):
+def images(errors=None, as_published=ERRORS, bound=FALLING, cases=None, run=ERRORS, **columns):
     """`columns` change every curve, and `cases` the NLL and ECE of some."""
     curves = []
-    for study in ERRORS:
+    for study in run:
         for posterior in ("catoni", "isotropic", "kfac"):
             shape = (cases or {}).get((study, posterior))
             own = {"nll": shape, "ece": shape} if shape else {}
@@ -84,6 +84,7 @@ IMAGE_WORLDS = [
     ("residual_errors", {"errors": {"svhn": 0.02}, "as_published": ["cifar10"]}, REPRODUCED),
     ("residual_errors", {"as_published": []}, NOT_TESTABLE),
     ("bound_tracks", {}, REPRODUCED),
+    ("bound_tracks", {"bound": [5, 2, 1.5, 1, 1, 1]}, PARTLY),
     ("bound_tracks", {"bound": [5, 0.9, 1, 1, 1, 1]}, NOT_REPRODUCED),
     ("bound_tracks", {"bound": [1] * 6}, NOT_REPRODUCED),
     ("error_levels_off", {}, REPRODUCED),
@@ -93,7 +94,11 @@ IMAGE_WORLDS = [
     ("validation_follows_test", {"validation_error": DIP}, NOT_REPRODUCED),
     ("coldest_error_is_best", {"error": [0.9, 0.6, 0.197, 0.2, 0.2, 0.2]}, REPRODUCED),
     ("coldest_error_is_best", {"test_error": DIP}, REPRODUCED),  # seen only in hindsight
-    ("coldest_error_is_best", {"error": DIP, "error_se": 0.05}, REPRODUCED),
+    (
+        "coldest_error_is_best",
+        {"error": [0.9, 0.6, 0.18, 0.2, 0.2, 0.2], "error_se": 0.01},
+        REPRODUCED,
+    ),
     ("coldest_error_is_best", {"error": DIP}, NOT_REPRODUCED),
     ("nll_and_ece_level_off", {}, REPRODUCED),
     ("nll_and_ece_level_off", {"ece": RISING}, PARTLY),
@@ -106,6 +111,7 @@ IMAGE_WORLDS = [
     ("ece_regimes", {}, PARTLY),
     ("every_regime_occurs", {"cases": NAMED}, REPRODUCED),
     ("every_regime_occurs", {}, PARTLY),
+    ("ece_differs", {"ece": [0.9, 0.6, 0.3, 0.2, 0.201, 0.202]}, NOT_REPRODUCED),
     ("ece_differs", {"ece": WARM}, REPRODUCED),
     ("ece_differs", {"ece": WARM, "nll": WARM}, NOT_REPRODUCED),
     ("error_trades_with_ece", {"ece": DIP}, REPRODUCED),
@@ -115,6 +121,16 @@ IMAGE_WORLDS = [
     ("augmentation_repairs_kfac", {"error": [0.9, 0.6, 0.3, 0.3, 0.3, 0.3]}, REPRODUCED),
     ("augmentation_repairs_kfac", {}, NOT_REPRODUCED),
     ("augmentation_repairs_kfac", {"as_published": []}, NOT_TESTABLE),
+    # A run with fewer sets can show that something exists, but not that it does not.
+    ("coldest_is_not_always_best", {"run": ["svhn"], "nll": DIP, "ece": DIP}, REPRODUCED),
+    ("coldest_is_not_always_best", {"run": ["svhn"]}, NOT_TESTABLE),
+    ("every_regime_occurs", {"run": ["svhn"]}, NOT_TESTABLE),
+    ("error_trades_with_ece", {"run": ["svhn"]}, NOT_TESTABLE),
+    ("nll_regimes", {"run": ["fashion_mnist"]}, NOT_REPRODUCED),
+    ("nll_regimes", {"run": ["cifar100"]}, NOT_TESTABLE),
+    ("fashion_mnist_error", {"run": ["svhn"]}, NOT_TESTABLE),
+    ("augmentation_helps", {"run": ["cifar10", "cifar100_augmented"]}, NOT_TESTABLE),
+    ("augmentation_repairs_kfac", {"run": ["cifar100"]}, NOT_TESTABLE),
 ]
 
 

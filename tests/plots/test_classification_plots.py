@@ -1,0 +1,82 @@
+from io import BytesIO
+
+import pandas as pd
+import pytest
+from sweeps import FALLING, curve, mock_run
+
+from coldpac_utils.experiments import classification_summary as summary
+from coldpac_utils.experiments.classification_protocol import PROFILES
+from coldpac_utils.plots import classification as plots
+from coldpac_utils.plots import classification_bounds as bound_plots
+from coldpac_utils.plots.classification_layout import TITLES
+
+
+def drawn(ax, label):
+    [line] = [line for line in ax.lines if line.get_label() == label]
+    return list(line.get_ydata())
+
+
+def flat(levels):
+    """Three seeds of each study and posterior, whose median test error is the given level."""
+    return pd.concat(
+        curve(study, posterior, seed, test_error=level * factor)
+        for (study, posterior), level in levels.items()
+        for seed, factor in enumerate([0.5, 1, 4])
+    )
+
+
+def test_each_panel_draws_the_medians_of_its_own_study():
+    levels = {("svhn", "isotropic"): 0.1, ("svhn", "kfac"): 0.2}
+    levels |= {("mnist", "isotropic"): 0.03, ("mnist", "kfac"): 0.04}
+    svhn, mnist = plots.standard_posteriors(flat(levels), "error").axes
+    assert (svhn.get_title(), mnist.get_title()) == ("SVHN", "MNIST")
+    assert set(drawn(svhn, "KFAC, test")) == {0.2}
+    assert set(drawn(mnist, "isotropic, test")) == {0.03}
+    assert drawn(mnist, "KFAC, validation") == FALLING
+
+
+def test_augmentation_is_drawn_beside_its_plain_twin():
+    errors = {"cifar10": 0.2, "cifar10_augmented": 0.1, "cifar100_augmented": 0.15}
+    table = flat({(s, p): error for s, error in errors.items() for p in plots.STANDARD})
+    cifar10, cifar100, *_ = plots.augmentation(table).axes
+    assert set(drawn(cifar10, "augmented, test")) == {0.1}
+    assert set(drawn(cifar10, "not augmented, test")) == {0.2}
+    assert "not augmented, test" not in cifar100.get_legend_handles_labels()[1]
+    with pytest.raises(ValueError, match="cifar10_augmented"):
+        plots.augmentation(table.query("study == 'cifar10'"))
+
+
+def test_the_bound_and_the_test_error_share_one_axis():
+    results = mock_run("quick", ["digits"])
+    figure = bound_plots.bound_and_test(summary.bound_curves(results, 0.1), summary.curves(results))
+    [ax] = figure.axes
+    bounds = results["certificates"].query("kind == 'grid' and prior_var == 0.1")
+    errors = results["sweeps"].query("posterior == 'catoni' and split == 'test'")
+    assert drawn(ax, "Catoni (an estimate)") == bounds.paper_catoni.tolist()
+    assert drawn(ax, "certificate") == bounds.bound.tolist()
+    assert drawn(ax, "test, model average") == errors.error.tolist()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("studies", [("digits",), PROFILES["cpu"].studies])
+def test_every_figure_has_a_panel_per_study_and_one_legend(studies):
+    results = mock_run("quick", studies)
+    table = summary.curves(results)
+    for figure in (
+        plots.predictors(table, "ece"),
+        plots.pareto(summary.fronts(table)),
+        plots.reliability(summary.pooled_reliability(results)),
+        bound_plots.on_separate_axes(summary.bound_curves(results, 0.1), table),
+        bound_plots.informative_bounds(summary.bounds_by_prior(results), "prior_var"),
+    ):
+        figure.savefig(BytesIO(), dpi=20)
+        titles = [ax.get_title() for ax in figure.axes if ax.get_title()]
+        assert titles == [TITLES[study] for study in studies]
+        assert len(figure.legends) + sum(bool(ax.get_legend()) for ax in figure.axes) == 1
+
+
+def test_the_line_of_a_best_lam_spans_its_ties():
+    chosen = summary.choose(curve(posterior="catoni"), "error")
+    ax = plots.best_lams({"error": chosen}).axes[0]
+    [segment] = ax.collections[0].get_segments()
+    assert segment[:, 0].tolist() == [1e4, 1e8]
