@@ -176,7 +176,10 @@ def _named_regimes(evidence: Evidence, metric: str) -> Finding:
         f"({TITLES[study]}, {POSTERIORS[posterior]})"
         for (study, posterior), (_, row) in zip(named, chosen.iterrows(), strict=True)
     )
-    return Finding(chosen.regime == list(named.values()), f"Tied for best: {'; '.join(found)}.")
+    numbers = f"Tied for best: {'; '.join(found)}."
+    if len(named) < len(_REGIMES):
+        numbers += f" The run has only {len(named)} of the {len(_REGIMES)} named cases."
+    return Finding(chosen.regime == list(named.values()), numbers)
 
 
 _NAMED = (

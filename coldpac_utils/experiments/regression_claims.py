@@ -138,7 +138,8 @@ def approximate_is_loose(evidence: Evidence) -> Finding:
         for curve in [networks.get_group((dataset, seed))]
     ]
     ratio = (best.b_approximate / gibbs).groupby(best.dataset).median()
-    return Finding(ratio >= 2, f"It is {span(ratio, '.2f')} times that NLL.")
+    numbers = f"It is {span(ratio, '.2f')} times that NLL. Below 1, it is no upper bound at all."
+    return Finding(ratio >= 2, numbers)
 
 
 @CLAIMS.add(

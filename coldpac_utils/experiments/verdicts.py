@@ -18,7 +18,7 @@ REPRODUCED, PARTLY, NOT_REPRODUCED, NOT_TESTABLE = VERDICTS = (
     "not reproduced",
     "not testable at this scale",
 )
-_BADGES = dict(zip(VERDICTS, ("success", "warning", "danger", "secondary"), strict=True))
+_BADGES = dict(zip(VERDICTS, ("success", "warning", "danger", "muted"), strict=True))
 
 
 class Finding(NamedTuple):

@@ -68,7 +68,7 @@ def _baselines(ax: Axes, rows: pd.DataFrame, metric: str) -> None:
 def best_lams(chosen: Mapping[str, pd.DataFrame]) -> Figure:
     """Each seed's best λ and the range that ties with it, from `choose` for each metric."""
     studies = list(next(iter(chosen.values()))["study"].unique())
-    height = 1.5 + 0.62 * len(studies)
+    height = 1.3 + min(len(studies), 5)
     figure, axes = style.panels(1, len(chosen), width=8.2, height=height, sharey=True)
     for ax, (metric, table) in zip(axes[0], chosen.items(), strict=True):
         for place, (posterior, name) in enumerate(POSTERIORS.items()):
