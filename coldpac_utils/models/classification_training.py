@@ -13,7 +13,7 @@ from coldpac_utils.models.checkpoint import read_checkpoint, write_checkpoint
 from coldpac_utils.models.seeding import seeded
 
 PADDING = 4
-SCALAR_RATE = 0.1  # Fixup's scalars feel every activation, and diverge at the full rate
+SCALAR_RATE = 0.1  # a precaution: each of Fixup's scalars sums the gradient of a whole layer
 
 
 @dataclass(frozen=True)
