@@ -2,14 +2,12 @@ format: jb-book
 root: book/index
 parts:
   - caption: Theory
-    numbered: 1
     chapters:
       - file: book/theorem
       - file: book/proposition
       - file: book/corollary
       - file: book/corrections
   - caption: Experiments
-    numbered: 1
     chapters:
       - file: book/regression
       - file: book/classification
