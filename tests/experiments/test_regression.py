@@ -149,7 +149,7 @@ def test_the_code_still_gives_the_stored_run(stored):
 
 
 def test_missing_stored_results_name_the_cure(monkeypatch, tmp_path):
-    monkeypatch.setattr("coldpac_utils.experiments.regression.shipped_folder", lambda: tmp_path)
+    monkeypatch.setattr("coldpac_utils.experiments.executors.shipped_folder", lambda: tmp_path)
     with pytest.raises(FileNotFoundError, match="ship regression"):
         stored_results()
 
