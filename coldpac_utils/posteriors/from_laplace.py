@@ -54,7 +54,11 @@ def from_laplace(la: Any) -> Posterior:
         blocks = _blocks(la, structure, network, lam)
         summed_nll = -float(la.log_likelihood) / lam
     history = history_of(mean, prior_mean)
-    return Posterior(network, blocks, mean, prior_mean, structure, summed_nll, history, lam)
+    sampled = getattr(la.backend, "stochastic", False)
+    mc_samples = getattr(la.backend, "num_samples", 1) if sampled else None
+    return Posterior(
+        network, blocks, mean, prior_mean, structure, summed_nll, history, lam, mc_samples
+    )
 
 
 def _likelihood(la: Any) -> Likelihood:

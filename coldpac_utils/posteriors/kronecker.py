@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from coldpac_utils.posteriors.gradients import Directions
 from coldpac_utils.posteriors.isolation import unfused
 from coldpac_utils.posteriors.layers import Layers, covered_names, run_watching
-from coldpac_utils.posteriors.network import Network, first_rows, widened
+from coldpac_utils.posteriors.network import Network, widened
+
+_MOST_ROWS = 2048  # beyond this a batch saves no time, and a narrow network would take all the data
 
 
 class _Whitened(nn.Module):
@@ -48,7 +50,7 @@ def kronecker_factors(
     network.requires_grad_(False)
     for parameter in chosen.values():
         parameter.requires_grad_(True)
-    batch_size = batch_size or 4 * network.batch_size(first_rows(x, 2))
+    batch_size = batch_size or min(4 * network.batch_size(x), _MOST_ROWS)
     totals: dict[str, list[Tensor]] = {}
     try:
         for start in range(0, len(x), batch_size):

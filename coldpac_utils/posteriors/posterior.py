@@ -33,7 +33,7 @@ class Posterior:
         mean: The weights it is centred on, flattened in the order of `parameter_names`.
         prior_mean: The prior's mean, in the same order.
         structure: How the curvature was approximated.
-        mc_samples: Labels drawn per example for Monte Carlo curvature; None if it is exact.
+        mc_samples: Labels drawn per example for Monte Carlo curvature, or else None.
     """
 
     network: Network
@@ -146,9 +146,9 @@ class Posterior:
     def __repr__(self) -> str:
         prior_var = self.prior_var
         prior = f"{prior_var:.3g}" if isinstance(prior_var, float) else "per parameter"
-        curvature = "exact curvature"
+        curvature = ""
         if self.mc_samples is not None:
-            curvature = f"Monte Carlo curvature ({self.mc_samples} per example)"
+            curvature = f", Monte Carlo curvature ({self.mc_samples} per example)"
         weights: Counter[bool] = Counter()
         for block in self.blocks:
             weights[block.left is None and block.right is None] += block.size
@@ -157,7 +157,7 @@ class Posterior:
             fallback = f" ({weights[True]:,} in diagonal blocks)"
         return (
             f"<Posterior: {self.structure}, {self.network.likelihood.name}, {self.size:,} weights"
-            f"{fallback}, {curvature}, lam={self.lam:.3g}, prior_var={prior}>"
+            f"{fallback}{curvature}, lam={self.lam:.3g}, prior_var={prior}>"
         )
 
 

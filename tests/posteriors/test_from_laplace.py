@@ -78,3 +78,9 @@ def test_what_cannot_be_converted_is_refused(build, message):
     la = build()
     with pytest.raises((TypeError, ValueError), match=message):
         cp.from_laplace(la)
+
+
+def test_monte_carlo_curvature_is_still_labelled():
+    la, _, _ = fitted(backend_kwargs={"stochastic": True})
+    assert "Monte Carlo" in repr(cp.from_laplace(la))
+    assert "Monte Carlo" not in repr(cp.from_laplace(fitted()[0]))
