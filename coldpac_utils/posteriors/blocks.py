@@ -38,6 +38,10 @@ class Block:
     def variance(self, lam: float) -> Tensor:
         return self.prior_var / (1 + self.sharpening(lam))
 
+    def deviation(self, lam: float, like: Tensor) -> Tensor:
+        """Standard deviations in the basis, in the block's shape, on the device of `like`."""
+        return self.variance(lam).sqrt().to(like).expand(self.shape).contiguous()
+
     def covariance_kl(self, lam: float) -> float:
         """The KL to the prior if the means were equal: ½ Σ [ln(1 + x) − x/(1 + x)]."""
         x = self.sharpening(lam)

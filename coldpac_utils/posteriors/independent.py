@@ -49,10 +49,7 @@ class PerExampleNoise:
     def __init__(self, posterior: "Posterior", network: Network, layers: Layers) -> None:
         self._network, self._layers = network, layers
         self._blocks = {
-            block.names[0]: (
-                block,
-                block.variance(posterior.lam).sqrt().to(posterior.mean).expand(block.shape).clone(),
-            )
+            block.names[0]: (block, block.deviation(posterior.lam, posterior.mean))
             for block in posterior.blocks
         }
 

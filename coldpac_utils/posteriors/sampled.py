@@ -22,10 +22,7 @@ class Sampler:
         self.mean, self.blocks = posterior.mean, posterior.blocks
         self.sizes = [block.size for block in self.blocks]
         self.deviation = torch.cat(
-            [
-                block.variance(posterior.lam).sqrt().to(self.mean).expand(block.shape).reshape(-1)
-                for block in self.blocks
-            ]
+            [block.deviation(posterior.lam, self.mean).flatten() for block in self.blocks]
         )
 
     def _shaped(self, noise: Tensor) -> Tensor:
