@@ -27,38 +27,38 @@ STAGES = {
 
 def _network_units(profile: protocol.Profile, name: str, dataset: str, seed: int) -> list[Unit]:
     study = protocol.STUDIES[name]
-    training = {"study": name, "network": {"name": study.network}, "recipe": study.recipe}
-    if study.network == "wide_resnet":
-        training["network"] = {"name": study.network, "width": profile.width}
-        training["recipe"] = study.recipe | {"epochs": profile.residual_epochs}
-    training["validation_share"] = protocol.VALIDATION_SHARE  # type: ignore[assignment]
+    changes = profile.residual if study.network == "wide_resnet" else protocol.Residual({})
+    training = {
+        "study": name,
+        "network": {"name": study.network} | changes.network,
+        "recipe": study.recipe | changes.recipe,
+        "validation_share": protocol.VALIDATION_SHARE,
+    }
     train = Unit("classification", "train", dataset, seed, training)
     scored = {"images": profile.images}
-    fitted = {
-        "lams": profile.lams,
+    fitted = changes.savings | {
+        "lams": changes.lams or profile.lams,
         "mc_samples": None if study.classes <= profile.exact_up_to else 1,
     }
+    # With augmentation the paper shows only the sampled standard posteriors.
+    in_full = not study.recipe.get("augment")
+    linearised = in_full and study.classes <= changes.linearised_up_to
     configs: dict[str, dict] = {"baselines": scored}
     for posterior, (structure, prior_mean, prior_var, split) in protocol.POSTERIORS.items():
-        configs[posterior] = (
-            scored
-            | fitted
-            | {
-                "posterior": {
-                    "structure": structure,
-                    "prior_mean": prior_mean,
-                    "prior_var": prior_var,
-                },
-                "fitted_on": split,
-                "draws": profile.draws,
-                "predictives": ["sampled", "linearised"] if structure == "kfac" else ["sampled"],
-            }
-        )
-    configs["certificates"] = fitted | {
-        "curve_prior_vars": [protocol.NARROW_PRIOR_VAR, protocol.PAPER_PRIOR_VAR],
-        "prior_vars": protocol.CERTIFIED_PRIOR_VARS,
-        "draws": profile.certificate_draws,
-    }
+        own = {
+            "posterior": {"structure": structure, "prior_mean": prior_mean, "prior_var": prior_var},
+            "fitted_on": split,
+            "draws": profile.draws,
+            "predictives": ["sampled", *["linearised"] * (linearised and structure == "kfac")],
+        }
+        if in_full or posterior != "catoni":
+            configs[posterior] = scored | fitted | own
+    if in_full:
+        configs["certificates"] = fitted | {
+            "curve_prior_vars": [protocol.NARROW_PRIOR_VAR, protocol.PAPER_PRIOR_VAR],
+            "prior_vars": protocol.CERTIFIED_PRIOR_VARS,
+            "draws": profile.certificate_draws,
+        }
     later = [
         Unit("classification", stage, dataset, seed, c, (train,)) for stage, c in configs.items()
     ]

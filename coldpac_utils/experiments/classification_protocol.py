@@ -1,6 +1,7 @@
 """The classification study's networks, recipes and profiles, as data."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -54,12 +55,32 @@ _PUBLISHED = tuple(name for name in STUDIES if name != "digits")
 
 
 @dataclass(frozen=True)
+class Residual:
+    """How a profile departs from the paper's WideResNet, which is most of the study's cost.
+
+    Attributes:
+        network, recipe: Changes to the paper's.
+        lams: The grid, if not the profile's.
+        savings: Added to the configuration of each stage after training. `curvature_rows` is how
+            many training images estimate the curvature of all, and `sample_rows` how many
+            validation images are the bound's sample. A λ stops short of the profile's draws once
+            it is within `tolerance`. `grid_draws` are behind each certificate of the search.
+        linearised_up_to: Most classes for which the linearised predictive is swept.
+    """
+
+    network: dict[str, Any]
+    recipe: dict[str, Any] = field(default_factory=dict)
+    lams: tuple[float, ...] | None = None
+    savings: dict[str, Any] = field(default_factory=dict)
+    linearised_up_to: float = math.inf
+
+
+@dataclass(frozen=True)
 class Profile:
     """Sizes and grids.
 
     Attributes:
         seeds: How many, by network.
-        width, residual_epochs: The WideResNet's.
         images: Most images that a sweep scores on each split; None for all.
         exact_up_to: Most classes for which the curvature is exact. Beyond, one label is drawn
             per example.
@@ -69,8 +90,7 @@ class Profile:
 
     studies: tuple[str, ...]
     seeds: dict[str, int]
-    width: int
-    residual_epochs: int
+    residual: Residual
     lams: tuple[float, ...]
     draws: int
     images: int | None
@@ -83,12 +103,28 @@ def _decades(first: int, last: int, per_decade: int = 1) -> tuple[float, ...]:
     return tuple(10.0 ** (np.arange(first * per_decade, last * per_decade + 1) / per_decade))
 
 
+# In so few epochs dropout only slows the network down, and on SVHN SGD never leaves the saddle at
+# which Fixup starts. Adam does.
+_SMALL_RESIDUAL = Residual(
+    network={"width": 1, "stem_stride": 2, "dropout": 0.0},
+    recipe={
+        "optimiser": "adam",
+        "learning_rate": 2e-3,
+        "weight_decay": 0.0,
+        "batch_size": 64,
+        "epochs": 10,
+        "drops": (0.8, 0.9),
+    },
+    lams=_decades(-2, 9),
+    savings={"curvature_rows": 2_000, "sample_rows": 2_000, "tolerance": 0.01, "grid_draws": 500},
+    linearised_up_to=10,
+)
+
 PROFILES = {
     "quick": Profile(
         studies=("digits",),
         seeds={"small_cnn": 1, "lenet": 1, "cnn": 1, "wide_resnet": 1},
-        width=1,
-        residual_epochs=2,
+        residual=replace(_SMALL_RESIDUAL, recipe=_SMALL_RESIDUAL.recipe | {"epochs": 3}, lams=None),
         lams=_decades(-4, 8)[::2],
         draws=8,
         images=400,
@@ -99,8 +135,7 @@ PROFILES = {
     "cpu": Profile(
         studies=_PUBLISHED,
         seeds={"small_cnn": 5, "lenet": 5, "cnn": 5, "wide_resnet": 2},
-        width=1,
-        residual_epochs=30,
+        residual=_SMALL_RESIDUAL,
         lams=_decades(-4, 8),
         draws=20,
         images=2_000,
@@ -111,8 +146,7 @@ PROFILES = {
     "paper": Profile(
         studies=_PUBLISHED,
         seeds={"small_cnn": 10, "lenet": 10, "cnn": 10, "wide_resnet": 10},
-        width=4,
-        residual_epochs=300,
+        residual=Residual({"width": 4}),
         lams=_decades(-4, 8, per_decade=2),
         draws=100,
         images=None,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from coldpac_utils.experiments.classification import units
 from coldpac_utils.experiments.classification_protocol import PROFILES, STUDIES
 from coldpac_utils.experiments.results import Results
+from coldpac_utils.experiments.units import Unit
 from coldpac_utils.plots.classification_layout import TITLES
 
 _PAPER, _CPU = PROFILES["paper"], PROFILES["cpu"]
@@ -63,16 +64,8 @@ def trained_as_published(results: Results) -> list[str]:
 
 def reductions(results: Results) -> list[str]:
     """List the reductions, read from the units' own configurations."""
-    sweeps, found = [entry.unit for entry in results.where(stage="kfac").entries], []
-    for unit in sweeps:
-        training = unit.needs[0].config
-        width, epochs = training["network"].get("width"), training["recipe"]["epochs"]
-        if width and (width, epochs) != (_PAPER.width, _PAPER.residual_epochs):
-            found.append(
-                f"WideResNet-22-{width} for {epochs} epochs "
-                f"(not 22-{_PAPER.width} for {_PAPER.residual_epochs})"
-            )
-    found += _fewer_seeds(seeds_by_study(results))
+    sweeps = [entry.unit for entry in results.where(stage="kfac").entries]
+    found = _fewer_seeds(seeds_by_study(results))
     config = sweeps[0].config
     if config["images"] and config["images"] < results["networks"].test_rows.max():
         found.append(f"sweeps on {config['images']:,} images a split")
@@ -80,7 +73,19 @@ def reductions(results: Results) -> list[str]:
         found.append(f"{config['draws']} draws (not {_PAPER.draws})")
     if any(unit.config["mc_samples"] for unit in sweeps):
         found.append("Monte Carlo curvature")
+    found += [_residual(unit) for unit in sweeps if "curvature_rows" in unit.config]
     return list(dict.fromkeys(found))
+
+
+def _residual(sweep: Unit) -> str:
+    network, recipe = (sweep.needs[0].config[part] for part in ("network", "recipe"))
+    paper = STUDIES[sweep.study].recipe
+    return (
+        f"WideResNet-22-{network['width']} with a strided stem and no dropout, after "
+        f"{recipe['epochs']} epochs of Adam (not 22-{_PAPER.residual.network['width']} after "
+        f"{paper['epochs']} of SGD), with curvature from {sweep.config['curvature_rows']:,} images "
+        "and fewer draws where they agree"
+    )
 
 
 def _fewer_seeds(seeds: dict[str, list[int]]) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
@@ -17,10 +18,12 @@ from coldpac_utils.experiments.classification_inputs import Pair, Splits, networ
 from coldpac_utils.experiments.progress import duration, report
 from coldpac_utils.experiments.units import Context, Output, Unit
 from coldpac_utils.models.classification_training import Recipe, train_classifier
+from coldpac_utils.posteriors.evidence import evidence_optimal_variance
 from coldpac_utils.posteriors.isolation import isolated
 
 Tables = dict[str, pd.DataFrame]
 _SECONDS_BETWEEN_REPORTS = 15
+_RESIDUAL_BATCH = 128  # a residual network keeps several activations in the cache at once
 _COLLAPSED = 0.95  # of the loss of guessing: dead units can end a run without any NaN
 
 
@@ -124,50 +127,66 @@ def baselines(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
     return {"baselines": pd.DataFrame(rows), "reliability": pd.concat(bins, ignore_index=True)}
 
 
+def _posterior(unit: Unit, model: nn.Module, splits: Splits) -> cp.Posterior:
+    """The unit's posterior. With `curvature_rows`, so many training images stand for them all."""
+    config = unit.config
+    settings = config["posterior"] | {"mc_samples": config["mc_samples"], "seed": unit.seed}
+    if config["fitted_on"] == "validation":
+        return cp.fit(model, splits("validation", config.get("sample_rows")), **settings)
+    if "curvature_rows" not in config:
+        return cp.fit(model, splits("train"), **settings)
+    part = splits("train", config["curvature_rows"])
+    posterior, scale = cp.fit(model, part, **settings), len(splits.rows["train"]) / len(part[1])
+    blocks = tuple(replace(block, curvature=scale * block.curvature) for block in posterior.blocks)
+    posterior = replace(posterior, blocks=blocks, summed_nll=scale * posterior.summed_nll)
+    return posterior.at(1.0, prior_var=evidence_optimal_variance(posterior))
+
+
 @_after_training
 def sweep(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
     """One posterior across λ, and its reliability at λ = 1 and at the best validation NLL."""
     config, name = unit.config, unit.stage
     sampling: dict[str, Any] = {"draws": config["draws"], "seed": unit.seed}
-    posterior = cp.fit(
-        model,
-        splits(config["fitted_on"]),
-        **config["posterior"],
-        mc_samples=config["mc_samples"],
-        seed=unit.seed,
-    )
+    saving, early = "tolerance" in config, {}
+    if saving:
+        early = {"draws": "auto", "max_draws": config["draws"], "tolerance": config["tolerance"]}
+        early["batch_size"] = _RESIDUAL_BATCH
+    posterior = _posterior(unit, model, splits)
     scored = {split: splits(split, config["images"]) for split in ("validation", "test")}
     curves, bins = [], []
     for predictive in config["predictives"]:
+        settings = sampling | (early if predictive == "sampled" else {})
         tables = {
-            split: cp.sweep(posterior, data, config["lams"], predictive=predictive, **sampling)
+            split: cp.sweep(posterior, data, config["lams"], predictive=predictive, **settings)
             for split, data in scored.items()
         }
         for split, table in tables.items():
             names = {"posterior": name, "predictive": predictive, "split": split}
+            table = table.drop(columns="converged", errors="ignore")
             table = table.assign(**names, rows=len(scored[split][1]), prior_var=posterior.prior_var)
             curves.append(table[[*names, *table.columns.drop(list(names))]])
-        best = config["lams"][int(tables["validation"].nll.argmin())]
+        if saving and (name, predictive) != ("kfac", "sampled"):
+            continue  # the book draws no other reliability diagram
+        best = int(tables["validation"].nll.argmin())
         x, y = scored["test"]
-        for choice, lam in (("bayes", 1.0), ("best", best)):
-            probs = posterior.at(lam).predict(x, predictive=predictive, **sampling)
+        for choice, at in (("bayes", config["lams"].index(1)), ("best", best)):
+            lam, draws = config["lams"][at], int(tables["test"].draws[at])
+            probs = posterior.at(lam).predict(x, draws=draws, seed=unit.seed, predictive=predictive)
             assert isinstance(probs, torch.Tensor)
             table = reliability(probs.cpu().numpy(), y.cpu().numpy())
             bins.append(table.assign(predictor=name, predictive=predictive, choice=choice, lam=lam))
-    return {
-        "sweeps": pd.concat(curves, ignore_index=True),
-        "reliability": pd.concat(bins, ignore_index=True),
-    }
+    found = {"sweeps": curves, "reliability": bins}
+    return {name: pd.concat(parts, ignore_index=True) for name, parts in found.items() if parts}
 
 
 @_after_training
 def certificates(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
-    """Bounds on the Catoni posterior's Gibbs error, from the whole validation split.
+    """Bounds on the Catoni posterior's Gibbs error, from the validation split.
 
     `paper_catoni` is the paper's curve, an estimate: it pays for no choice and no Monte Carlo
     error. `bound` is a certificate, and all of a network's certificates hold at once.
     """
-    config, sample = unit.config, splits("validation")
+    config, sample = unit.config, splits("validation", unit.config.get("sample_rows"))
     n = len(sample[1])
     posterior = cp.fit(
         model,
@@ -181,13 +200,12 @@ def certificates(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
     grid = list(dict.fromkeys(along_lam + [(1.0, v) for v in config["prior_vars"]]))
     shared: dict[str, Any] = {
         "prior_data": splits("train")[0].cpu(),
-        "row_ids": (splits.rows["validation"], splits.rows["train"]),
+        "row_ids": (splits.rows["validation"][:n], splits.rows["train"]),
         "choices": len(grid) + 1,
         "seed": unit.seed,
     }
-    found = [
-        cp.certify(posterior.at(lam, prior_var=v), sample, draws=n, **shared) for lam, v in grid
-    ]
+    shared["draws"] = config.get("grid_draws", n)
+    found = [cp.certify(posterior.at(lam, prior_var=v), sample, **shared) for lam, v in grid]
     # More draws for the tightest, from another stream, since these draws chose it.
     tightest = min(found, key=lambda certificate: certificate.bound).posterior
     final: dict[str, Any] = shared | {"seed": unit.seed + 2**32, "draws": config["draws"]}

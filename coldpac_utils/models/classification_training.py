@@ -1,9 +1,10 @@
-"""SGD on the cross-entropy, with the data on the device, resumable after any epoch."""
+"""Training on the cross-entropy, with the data on the device, resumable after any epoch."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ class Recipe:
     weight_decay: float = 5e-4
     augment: bool = False
     mixed_precision: bool = False
+    optimiser: Literal["sgd", "adam"] = "sgd"
 
     def rate(self, epoch: int) -> float:
         return self.learning_rate / 10 ** sum(epoch >= drop * self.epochs for drop in self.drops)
@@ -54,7 +56,7 @@ def _has_fast_bfloat16(device: torch.device) -> bool:
 
 
 class _Trainer:
-    """One SGD step as a function of tensors that never move, so that CUDA can replay it."""
+    """One step as a function of tensors that never move, so that CUDA can replay it."""
 
     def __init__(self, model: nn.Module, x: Tensor, y: Tensor, recipe: Recipe) -> None:
         self.model, self.x, self.y, self.recipe = model, x, y, recipe
@@ -63,16 +65,23 @@ class _Trainer:
         self.loss_sum = torch.zeros((), device=x.device)
         weights = list(model.parameters())
         groups = [[w for w in weights if w.ndim], [w for w in weights if not w.ndim]]
-        self.optimiser = torch.optim.SGD(
-            [{"params": g, "lr": rate} for g, rate in zip(groups, self.rates, strict=True) if g],
-            momentum=recipe.momentum,
-            weight_decay=recipe.weight_decay,
-            fused=True,
-        )
+        rated = [{"params": g, "lr": rate} for g, rate in zip(groups, self.rates, strict=True) if g]
+        self.optimiser: torch.optim.Optimizer
+        if recipe.optimiser == "adam":
+            self.optimiser = torch.optim.Adam(
+                rated, weight_decay=recipe.weight_decay, fused=True, capturable=x.is_cuda
+            )
+            slots = {"exp_avg": "velocity", "exp_avg_sq": "scale", "step": "step"}
+        else:
+            self.optimiser = torch.optim.SGD(
+                rated, momentum=recipe.momentum, weight_decay=recipe.weight_decay, fused=True
+            )
+            slots = {"momentum_buffer": "velocity"}
         self.state = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
         for name, weight in model.named_parameters():
-            velocity = self.state[f"velocity/{name}"] = torch.zeros_like(weight)
-            self.optimiser.state[weight]["momentum_buffer"] = velocity
+            for slot, label in slots.items():
+                zeros = weight.new_zeros(()) if slot == "step" else torch.zeros_like(weight)
+                self.optimiser.state[weight][slot] = self.state[f"{label}/{name}"] = zeros
 
     def restore(self, saved: dict[str, Tensor]) -> None:
         for name, tensor in self.state.items():

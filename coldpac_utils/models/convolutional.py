@@ -48,10 +48,12 @@ class FixupBlock(nn.Module):
 class WideResNet(nn.Module):
     """WideResNet-22 (Zagoruyko and Komodakis, 2016) with Fixup (Zhang et al., 2019)."""
 
-    def __init__(self, channels: int, classes: int, width: int, dropout: float) -> None:
+    def __init__(
+        self, channels: int, classes: int, width: int, dropout: float, stem_stride: int = 1
+    ) -> None:
         super().__init__()
         widths = [16] + [base * width for base in (16, 32, 64) for _ in range(3)]
-        self.stem = _he_convolution(channels, 16, 3, 1)
+        self.stem = _he_convolution(channels, 16, 3, stem_stride)
         self.stem_bias = _scalar(0)
         self.blocks = nn.Sequential(
             *(
@@ -83,9 +85,15 @@ def _he_convolution(
 
 
 def image_classifier(
-    name: str, classes: int = 10, *, seed: int, width: int = 4, dropout: float = 0.4
+    name: str,
+    classes: int = 10,
+    *,
+    seed: int,
+    width: int = 4,
+    dropout: float = 0.4,
+    stem_stride: int = 1,
 ) -> nn.Module:
-    """Build a network on the CPU. `width` and `dropout` are the WideResNet's.
+    """Build a network on the CPU. `width`, `dropout` and `stem_stride` are the WideResNet's.
 
     >>> sizes = lambda name: sum(p.numel() for p in image_classifier(name, seed=0).parameters())
     >>> sizes("cnn"), sizes("wide_resnet")
@@ -103,5 +111,5 @@ def image_classifier(
                 body = [*_pooled(1, 32, 3), *_pooled(32, 64, 3), nn.Conv2d(64, 128, 3), nn.ReLU()]
                 return nn.Sequential(*body, *_dense_head(1152, classes))
             case "wide_resnet":
-                return WideResNet(3, classes, width, dropout)
+                return WideResNet(3, classes, width, dropout, stem_stride)
     raise ValueError(f"Unknown network {name!r}; choose from small_cnn, lenet, cnn, wide_resnet")
