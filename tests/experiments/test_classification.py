@@ -100,16 +100,17 @@ def test_the_certificates_follow_from_their_rows_and_pay_for_each_other(unbroken
 
 def test_the_paper_profile_is_the_whole_protocol():
     units = classification.units("paper")
-    assert len(units) == 7 * 10 * 6 and {unit.seed for unit in units} == set(range(10))
-    train, _, catoni, *_ = classification.units("paper", ["cifar100_augmented"], [0])
+    assert len(units) == 10 * (5 * 6 + 2 * 4) and {unit.seed for unit in units} == set(range(10))
+    train, _, sweep, *_ = classification.units("paper", ["cifar100_augmented"], [0])
     assert train.config["network"] == {"name": "wide_resnet", "width": 4}
     assert train.config["recipe"].items() >= {"epochs": 300, "batch_size": 128}.items()
-    assert (catoni.config["draws"], catoni.config["images"]) == (100, None)
+    assert (sweep.config["draws"], sweep.config["images"]) == (100, None)
 
 
 def test_the_paper_profile_takes_a_few_steps_on_the_cpu(synthetic, monkeypatch):
     synthetic("cifar10", rows=143)  # one batch of 128 to an epoch
-    few = {"residual_epochs": 2, "lams": (1e8,), "draws": 2, "certificate_draws": 2}
+    residual = replace(PROFILES["paper"].residual, recipe={"epochs": 2})
+    few = {"residual": residual, "lams": (1.0, 1e8), "draws": 2, "certificate_draws": 2}
     monkeypatch.setitem(PROFILES, "paper", replace(PROFILES["paper"], **few))
     monkeypatch.setattr(classification.protocol, "CERTIFIED_PRIOR_VARS", (1e-7,))
     monkeypatch.setattr(classification_study, "_COLLAPSED", math.inf)  # noise cannot be learnt
@@ -131,18 +132,29 @@ def test_the_paper_profile_takes_a_few_steps_on_the_cpu(synthetic, monkeypatch):
         patch.setattr(torch.nn.functional, "cross_entropy", loss)
         run(units[:1], device="cpu")
     assert steps == [128, 128]
-    results = run(units[:3], device="cpu")
+    results = run(units[:2], device="cpu")
     assert results["networks"].weights.tolist() == [4_293_609]
-    assert np.isfinite(results["sweeps"][["kl", "nll", "ece"]]).all(axis=None)
+    assert np.isfinite(results["baselines"][["nll", "ece"]]).all(axis=None)
 
-    # The training split's curvature would take half a minute at that width.
-    monkeypatch.setitem(PROFILES, "paper", replace(PROFILES["paper"], width=1))
-    results = run(classification.units("paper", ["cifar10_augmented"], [0]), device="cpu")
-    sweeps = results["sweeps"].query("split == 'test'")
+    # The curvature would take half a minute at that width.
+    narrow = replace(residual, network={"width": 1})
+    monkeypatch.setitem(PROFILES, "paper", replace(PROFILES["paper"], residual=narrow))
+    results = run(classification.units("paper", ["cifar10"], [0]), device="cpu")
+    sweeps = results["sweeps"].query("split == 'test' and lam > 1")
     assert sweeps.posterior.tolist() == ["catoni", "isotropic", "kfac", "kfac"]
     assert results["certificates"].bound.between(0, 1).all()
     assert np.isfinite(sweeps[["kl", "nll", "ece"]]).all(axis=None)
     assert "Noise." in results.caption("")
+
+
+def test_a_part_of_the_training_images_stands_for_the_curvature_of_all(trained):
+    model, splits = trained
+    [unit] = [unit for unit in classification.units("quick") if unit.stage == "kfac"]
+    part = replace(unit, config=unit.config | {"curvature_rows": 420, "mc_samples": None})
+    ours = classification_study._posterior(part, model, splits)
+    whole = cp.fit(model, splits("train"), prior_var="evidence")
+    assert ours.curvature_trace() == pytest.approx(whole.curvature_trace(), rel=0.2)
+    assert ours.prior_var == pytest.approx(whole.prior_var, rel=0.1)
 
 
 def test_cpu_takes_a_partial_set_and_paper_never_does(synthetic):
@@ -180,6 +192,8 @@ def test_shipping_a_study_spares_the_others_on_its_data(synthetic, instant, monk
     plain, _ = ship("cifar10")
     augmented, removed = ship("cifar10_augmented")
     assert plain and augmented and not removed
-    monkeypatch.setitem(PROFILES, "cpu", replace(PROFILES["cpu"], residual_epochs=3))
+    monkeypatch.setitem(
+        PROFILES, "cpu", replace(PROFILES["cpu"], residual=PROFILES["quick"].residual)
+    )
     added, removed = ship("cifar10")
     assert len(added) == 6 and len(removed) == 6 and removed <= plain

@@ -20,14 +20,19 @@ def flat(model):
     return torch.cat([weight.detach().flatten() for weight in model.parameters()]).cpu()
 
 
+@pytest.mark.parametrize(("name", "rate"), [("sgd", 0.5), ("adam", 1e-3)])
 @pytest.mark.parametrize("device", DEVICES)
-def test_training_is_plain_sgd_with_the_recipes_schedule(device):
+def test_training_is_the_plain_optimiser_with_the_recipes_schedule(device, name, rate):
     model, (x, y) = residual_case(dropout=0)
     expected = copy.deepcopy(model)
     scalars = [w for w in expected.parameters() if w.ndim == 0]
     others = [w for w in expected.parameters() if w.ndim]
-    groups = [{"params": others, "lr": 0.5}, {"params": scalars, "lr": 0.05}]
+    groups = [{"params": others, "lr": rate}, {"params": scalars, "lr": rate / 10}]
     optimiser = torch.optim.SGD(groups, momentum=0.9, weight_decay=5e-4)
+    if name == "adam":
+        optimiser = torch.optim.Adam(
+            [{"params": g["params"], "lr": g["lr"]} for g in groups], weight_decay=5e-4
+        )
     schedule = torch.optim.lr_scheduler.MultiStepLR(optimiser, [3, 5])
     for _ in range(6):
         optimiser.zero_grad()
@@ -35,15 +40,17 @@ def test_training_is_plain_sgd_with_the_recipes_schedule(device):
         optimiser.step()
         schedule.step()
     start = flat(model)
-    train_classifier(model.to(device), (x, y), Recipe(0.5, 24, 6, drops=(0.5, 0.75)), seed=0)
+    train_classifier(
+        model.to(device), (x, y), Recipe(rate, 24, 6, drops=(0.5, 0.75), optimiser=name), seed=0
+    )
     assert (flat(model) - flat(expected)).norm() < 0.01 * (flat(expected) - start).norm()
 
 
-@pytest.mark.parametrize("damaged", [False, True])
+@pytest.mark.parametrize(("damaged", "name"), [(False, "sgd"), (True, "sgd"), (False, "adam")])
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, damaged, device):
+def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, damaged, name, device):
     recipe, path = (
-        Recipe(0.1, 8, 4, drops=(0.5,), augment=True, mixed_precision=True),
+        Recipe(0.01, 8, 4, drops=(0.5,), augment=True, mixed_precision=True, optimiser=name),
         tmp_path / "c",
     )
     (unbroken, data), (resumed, _) = residual_case(device), residual_case(device)
