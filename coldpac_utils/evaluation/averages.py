@@ -51,7 +51,9 @@ def _gaps(confidence: Tensor, correct: Tensor) -> Tensor:
 
 
 class Averages:
-    """Takes outputs as (draws, width, examples), where reductions over few classes vectorise."""
+    """Takes outputs as (draws, networks, width, examples): the networks of one draw may share
+    weights, and with the examples last, reductions over few classes vectorise.
+    """
 
     def __init__(self, likelihood: Likelihood, y: Tensor, max_draws: int) -> None:
         self.likelihood, self.y = likelihood, y
@@ -62,15 +64,22 @@ class Averages:
     def add(self, outputs: Tensor) -> None:
         """`outputs` must fit in the groups that are left in this round."""
         if isinstance(self.likelihood, Categorical):
-            log_p = outputs.log_softmax(1)
-            log_likelihood = log_p.gather(1, self.y.expand(len(outputs), 1, -1))[:, 0]
-            loss = (log_p.max(1).indices != self.y).to(outputs.dtype)
+            log_p = outputs.log_softmax(2)
+            log_likelihood = log_p.gather(2, self.y.expand(*outputs.shape[:2], 1, -1))[:, :, 0]
+            loss = (log_p.max(2).indices != self.y).to(outputs.dtype)
             values = log_p.exp_()
         else:
             values = outputs - self.y.T
-            loss = values.square().sum(1)
-            log_likelihood = self.likelihood.log_density(loss, outputs.shape[1])
-        self._gibbs.append(torch.stack([-log_likelihood.mean(1), loss.mean(1)]))
+            loss = values.square().sum(2) if values.shape[2] > 1 else values[:, :, 0].square()
+            log_likelihood = self.likelihood.log_density(loss, outputs.shape[2])
+        self._gibbs.append(torch.stack([-log_likelihood.mean((1, 2)), loss.mean((1, 2))]))
+        if (networks := outputs.shape[1]) > 1:
+            values, log_likelihood = (
+                values.mean(1),
+                log_likelihood.logsumexp(1) - math.log(networks),
+            )
+        else:
+            values, log_likelihood = values[:, 0], log_likelihood[:, 0]
         if self.draws == 0:
             self._sums = values.new_zeros(self.groups, *values.shape[1:])
             self._log_sums = log_likelihood.new_full((self.groups, len(self.y)), -math.inf)

@@ -13,11 +13,12 @@ from coldpac_utils.bounds.checks import positive
 from coldpac_utils.evaluation.averages import Averages, Estimate
 from coldpac_utils.evaluation.progress import progress
 from coldpac_utils.posteriors.arguments import positive_grid, whole
+from coldpac_utils.posteriors.head import HeadAveragedPredictive
 from coldpac_utils.posteriors.isolation import isolated
 from coldpac_utils.posteriors.likelihoods import Gaussian
 from coldpac_utils.posteriors.linearised import GaussianPredictive
 from coldpac_utils.posteriors.posterior import Posterior, require_posterior
-from coldpac_utils.posteriors.predict import overflow_error, predictive_for
+from coldpac_utils.posteriors.predict import Predictive, overflow_error, predictive_for
 
 _FIRST_LOOK = 4  # the fewest draws that give the half-samples anything to compare
 
@@ -42,7 +43,9 @@ def sweep(
         draws: Weight draws per λ, or ``"auto"``: draw until the model average's NLL and error
             (or RMSE) each have \\|bias\\| + 2 standard errors within `tolerance` of their value,
             or until `max_draws`. For a regression NLL, whose zero is arbitrary, `tolerance` is
-            in nats; the error rate is always allowed one example.
+            in nats; the error rate is always allowed one example. Where costly layers feed a head
+            of two or more dense ones, each automatic draw averages eight draws of the head for
+            every example, and is worth about six plain ones.
         predictive: ``"sampled"`` runs the network on each draw. ``"linearised"`` runs its
             first-order expansion; for regression that has a closed form, and ``draws`` is 0.
         batch_size: Rows per pass, by default chosen to fit the device. It changes only rounding.
@@ -63,11 +66,16 @@ def sweep(
     )
     stop_at = positive("tolerance", tolerance) if automatic else None
     whole("seed", seed, least=0)
+    if batch_size is not None:
+        batch_size = whole("batch_size", batch_size)
     likelihood = posterior.network.likelihood
     rows = []
     with isolated():
         x, y = posterior.network.examples(data)
-        source = predictive_for(posterior, x, lams, predictive, batch_size)
+        source: Predictive | HeadAveragedPredictive | None = None
+        if automatic and predictive == "sampled":
+            source = HeadAveragedPredictive.if_exact(posterior, x, batch_size)
+        source = source or predictive_for(posterior, x, lams, predictive, batch_size)
         for lam in progress(lams, "sweep", "λ"):
             tempered = posterior.at(lam)
             if isinstance(source, GaussianPredictive) and isinstance(likelihood, Gaussian):
@@ -95,7 +103,8 @@ def _accumulate(
     while averages.draws < limit:
         left_in_round = averages.groups - averages.draws % averages.groups
         count = min(left_in_round, min(next_look, limit) - averages.draws)
-        averages.add(torch.stack([draw.T for draw in islice(outputs, count)]))
+        batch = torch.stack([draw.mT for draw in islice(outputs, count)])
+        averages.add(batch.reshape(count, -1, *batch.shape[-2:]))
         if tolerance and averages.draws == next_look:
             found = averages.estimates(with_ece=False)
             if _within(found, tolerance, len(averages.y)) or math.isnan(found["nll"].value):

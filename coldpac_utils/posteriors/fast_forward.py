@@ -13,7 +13,7 @@ from coldpac_utils.posteriors import kernels
 from coldpac_utils.posteriors.network import Network, first_rows, flatten
 
 
-def _plain_module(node: fx.Node, root: nn.Module, kind: type) -> Any:
+def plain_module(node: fx.Node, root: nn.Module, kind: type) -> Any:
     """The module that a node calls, if it is exactly of this kind and has no hooks."""
     if node.op != "call_module" or len(node.args) != 1:
         return None
@@ -24,12 +24,12 @@ def _plain_module(node: fx.Node, root: nn.Module, kind: type) -> Any:
 
 def _is_relu(node: fx.Node, root: nn.Module) -> bool:
     if node.op == "call_module":
-        return _plain_module(node, root, nn.ReLU) is not None
+        return plain_module(node, root, nn.ReLU) is not None
     return node.target in (functional.relu, torch.relu, "relu") and len(node.args) == 1
 
 
 def _is_halving_pool(node: fx.Node, root: nn.Module) -> bool:
-    if pool := _plain_module(node, root, nn.MaxPool2d):
+    if pool := plain_module(node, root, nn.MaxPool2d):
         settings = vars(pool)
     elif node.target is functional.max_pool2d and node.args:
         names = ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices")
@@ -65,7 +65,7 @@ def _rewritten(model: nn.Module) -> nn.Module:
     for node in list(traced.graph.nodes):
         user = _only_user(node)
         relu = user if user is not None and _is_relu(user, traced) else None
-        if layer := _plain_module(node, traced, nn.Linear):
+        if layer := plain_module(node, traced, nn.Linear):
             with traced.graph.inserting_before(node):
                 weight = traced.graph.get_attr(f"{node.target}.weight")
                 bias = None if layer.bias is None else traced.graph.get_attr(f"{node.target}.bias")
@@ -73,7 +73,7 @@ def _rewritten(model: nn.Module) -> nn.Module:
             if relu is not None:
                 relu.replace_all_uses_with(node)
                 traced.graph.erase_node(relu)
-        elif relu is not None and _plain_module(node, traced, nn.Conv2d):
+        elif relu is not None and plain_module(node, traced, nn.Conv2d):
             pool = _only_user(relu)
             if pool is not None and pool.target is kernels.halving_max_pool:
                 # The two commute, and pooling first leaves a quarter as much to rectify.

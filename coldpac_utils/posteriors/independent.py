@@ -19,19 +19,20 @@ if TYPE_CHECKING:
     from coldpac_utils.posteriors.posterior import Posterior
 
 
-def _layer_noise(
-    block: Block, deviation: Tensor, inputs: Tensor, generator: torch.Generator
+def layer_noise(
+    block: Block, deviation: Tensor, inputs: Tensor, generator: torch.Generator, copies: int = 1
 ) -> Tensor:
     """(W − mean) · inputs with a fresh W per example, as (examples, positions, rows).
 
-    The bases act on the activations, which are far fewer than the weights.
+    The bases act on the activations, which are far fewer than the weights. A dense layer can give
+    several `copies` of the examples, one after another.
     """
     if block.right is not None:
         inputs = linear(inputs, block.right.T)
     examples, positions, _ = inputs.shape
     if positions == 1:
         # Local reparameterisation: W meets one vector, and in the basis its rows are independent.
-        spread = linear(inputs.square(), deviation.square()).sqrt_()
+        spread = linear(inputs.square(), deviation.square()).sqrt_().repeat(copies, 1, 1)
         noise = spread * torch.empty_like(spread).normal_(generator=generator)
     else:
         # Positions share a convolution's weights, so these have to be drawn one by one.
@@ -61,10 +62,10 @@ class PerExampleNoise:
     def __call__(self, groups: Tensor, generator: torch.Generator) -> Tensor:
         def perturbed(prefix: str, inputs: Tensor, outputs: Tensor) -> Tensor:
             seen = patches(self._layers[prefix], inputs)
-            noise = _layer_noise(*self._blocks[prefix + "weight"], seen, generator)
+            noise = layer_noise(*self._blocks[prefix + "weight"], seen, generator)
             if prefix + "bias" in self._blocks:
                 ones = seen.new_ones(len(seen), 1, 1)
-                noise += _layer_noise(*self._blocks[prefix + "bias"], ones, generator)
+                noise += layer_noise(*self._blocks[prefix + "bias"], ones, generator)
             return outputs.add_(noise.mT.reshape(outputs.shape))
 
         return run_watching(self._network, self._layers, groups[:, 0], perturbed)[:, None]

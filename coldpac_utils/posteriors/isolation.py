@@ -11,6 +11,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from coldpac_utils.posteriors.arguments import whole
+from coldpac_utils.posteriors.kernels import keep_freed_memory
 
 
 def stream(seed: int, purpose: str, device: torch.device | str = "cpu") -> torch.Generator:
@@ -38,6 +39,7 @@ def isolated() -> Iterator[None]:
 
     TF32 and bfloat16 round more coarsely than a cold posterior's noise.
     """
+    keep_freed_memory()
     backends = torch.backends
     with ExitStack() as stack:
         kernel: Any

@@ -12,6 +12,15 @@ _SMALL_PRODUCT = 2**19  # multiplications below which oneDNN's set-up costs more
 
 
 @cache
+def keep_freed_memory() -> None:
+    """Stop glibc from handing activations back to the system, only to fault them in again.
+
+    It keeps twice the largest block that it has seen freed, up to 32 MiB. Nothing is written here.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
+
+@cache
 def _has_onednn() -> bool:
     try:
         _onednn(torch.eye(2, dtype=torch.float32), torch.eye(2, dtype=torch.float32), relu=True)

@@ -16,7 +16,7 @@ import coldpac_utils as cp
 LAMS = np.logspace(-2, 7, 20).tolist()
 FITTED_ON = 2000
 BATCHES = (32, 64, 128, 256, 512, 2048, 16384)
-AUTO = {"tolerance": 0.05, "max_draws": 100}
+AUTO = {"tolerance": 0.05, "max_draws": 32}
 
 
 def row(work, target, ours, theirs, setting, check, gap, allowed, *, scale=1.0):
@@ -73,17 +73,21 @@ def sampled(subject, structure, work, target, n, lams, draws):
 def automatic(structure):
     (posterior, la), data = both(fashion, structure), head(fashion().test, 500)
     batch = best_batch(la, data)
-    ours = measure(lambda: cp.sweep(posterior, data, LAMS, "auto", **AUTO))
-    theirs = measure(lambda: peer.sampled_nlls(la, data, LAMS, 100, batch))
-    # The reference has other noise, and a fifth of the tolerance or else 400 draws.
-    reference = cp.sweep(posterior, data, LAMS, "auto", seed=1, tolerance=0.01, max_draws=400).nll
+    # All our λ share their noise, so one run would be a single sample of our error.
+    runs = [
+        measure(partial(cp.sweep, posterior, data, LAMS, "auto", seed=s, **AUTO)) for s in range(3)
+    ]
+    ours = sorted(runs, key=lambda run: run.seconds)[1]
+    theirs = measure(lambda: peer.sampled_nlls(la, data, LAMS[::2], 100, batch))
+    reference = cp.sweep(posterior, data, LAMS[::2], "auto", seed=9, tolerance=0.01, max_draws=160)
     gap, peer_gap = (
-        math.sqrt(((reference - nll) ** 2).mean())
-        for nll in (ours.result.nll, theirs.result.numpy())
+        math.sqrt(((reference.nll.to_numpy() - np.array(nlls)) ** 2).mean())
+        for nlls in ([run.result.nll[::2] for run in runs], theirs.result.numpy())
     )
     work = f"Automatic draws, {structure}: 500 rows, 20 λ, {ours.result.draws.sum():,} draws in all"
     check = "RMS error of the NLL, against the peer's"
-    return row(work, 10, ours, theirs, f"batch {batch}", check, gap, peer_gap) | {"soft": True}
+    found = row(work, 10, ours, theirs, f"batch {batch}", check, gap, peer_gap, scale=2)
+    return found | {"soft": True}
 
 
 def linearised(structure):
