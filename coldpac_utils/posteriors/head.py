@@ -1,7 +1,7 @@
 """Several draws of a network's dense head for each draw of the costly layers below it.
 
 The layers are independent under the posterior, so the average is that of the sampled predictive.
-Each example gets its own draws of the head, whose noise therefore cancels across the data.
+Each example gets its own draws of the head's weights, so their noise cancels across the data.
 """
 
 from collections import Counter
@@ -128,9 +128,11 @@ class HeadAveragedPredictive:
 
         def dense(prefix: str, layer: nn.Linear, x: Tensor, copies: int) -> Tensor:
             outputs = linear(x, layer.weight, layer.bias).repeat(copies, 1)
-            for kind, inputs in (("weight", x[:, None]), ("bias", x.new_ones(len(x), 1, 1))):
-                if prefix + kind in spreads:
-                    outputs += layer_noise(*spreads[prefix + kind], inputs, generator, copies)[:, 0]
+            if weight := spreads.get(prefix + "weight"):
+                outputs += layer_noise(*weight, x[:, None], generator, copies)[:, 0]
+            if bias := spreads.get(prefix + "bias"):  # a small part of the noise: examples share it
+                noise = layer_noise(*bias, x.new_ones(HEAD_DRAWS, 1, 1), generator)
+                outputs.view(HEAD_DRAWS, -1, layer.out_features).add_(noise)
             return outputs
 
         def through_head(x: Tensor) -> Tensor:

@@ -25,15 +25,16 @@ def layer_noise(
     """(W − mean) · inputs with a fresh W per example, as (examples, positions, rows).
 
     The bases act on the activations, which are far fewer than the weights. A dense layer can give
-    several `copies` of the examples, one after another.
+    an even number of `copies` of the examples, one after another, in pairs of opposite noise.
     """
     if block.right is not None:
         inputs = linear(inputs, block.right.T)
     examples, positions, _ = inputs.shape
     if positions == 1:
         # Local reparameterisation: W meets one vector, and in the basis its rows are independent.
-        spread = linear(inputs.square(), deviation.square()).sqrt_().repeat(copies, 1, 1)
-        noise = spread * torch.empty_like(spread).normal_(generator=generator)
+        spread = linear(inputs.square(), deviation.square()).sqrt_()
+        normal = spread.new_empty(max(copies // 2, 1), *spread.shape).normal_(generator=generator)
+        noise = normal.mul_(spread).flatten(0, 1)
     else:
         # Positions share a convolution's weights, so these have to be drawn one by one.
         noise = inputs.new_empty(examples, positions, block.shape[0])
@@ -41,7 +42,8 @@ def layer_noise(
         for part, target in zip(inputs.split(count), noise.split(count), strict=True):
             weights = part.new_empty(len(part), *block.shape).normal_(generator=generator)
             torch.bmm(part, weights.mul_(deviation).mT, out=target)
-    return noise if block.left is None else linear(noise, block.left)
+    noise = noise if block.left is None else linear(noise, block.left)
+    return noise if copies == 1 else torch.cat([noise, -noise])
 
 
 class PerExampleNoise:
