@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from coldpac_utils import bounds, theory
     from coldpac_utils.evaluation import metrics
+    from coldpac_utils.evaluation.bound_training import fit_for_bound
     from coldpac_utils.evaluation.certificate import Certificate
     from coldpac_utils.evaluation.certify import certify
     from coldpac_utils.evaluation.sweep import sweep
@@ -25,6 +26,7 @@ __all__ = [
     "bounds",
     "certify",
     "fit",
+    "fit_for_bound",
     "from_laplace",
     "load",
     "metrics",
@@ -39,6 +41,7 @@ _DEFINED_IN = {
     "Posterior": "posteriors.posterior",
     "certify": "evaluation.certify",
     "fit": "posteriors.fit",
+    "fit_for_bound": "evaluation.bound_training",
     "from_laplace": "posteriors.from_laplace",
     "load": "posteriors.storage",
     "plot": "plots.sweep",

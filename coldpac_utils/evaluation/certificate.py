@@ -64,6 +64,11 @@ class Certificate:
     subject: str
     assumptions: tuple[str, ...]
 
+    def as_row(self) -> dict[str, float]:
+        """The numbers from which Maurer's bound can be recomputed, and the bound, for a table."""
+        names = ("n", "draws", "empirical", "kl", "delta", "mc_delta", "choices", "bound")
+        return {name: getattr(self, name) for name in names}
+
     def __repr__(self) -> str:
         shown = math.ceil(self.bound * 1e4) / 1e4 if math.isfinite(self.bound) else self.bound
         claim = (

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from coldpac_utils.evaluation.losses import BoundedLoss
+from coldpac_utils.evaluation.losses import ERROR, BoundedLoss
 from coldpac_utils.evaluation.progress import progress
 from coldpac_utils.posteriors.fast_forward import prefer_channels_last
 from coldpac_utils.posteriors.independent import PerExampleNoise, WholeDraws, weights_drawn
@@ -83,3 +83,9 @@ def gibbs_risk(
         return float(total) / (draws * per_draw)
 
     return min(with_exact_layers(network, x, measure), 1.0), draws
+
+
+def gibbs_error(posterior: Posterior, x: Tensor, y: Tensor, *, seed: int, passes: int = 1) -> float:
+    """An estimate of the Gibbs 0-1 risk, with a draw per example, from no certificate's stream."""
+    draws = passes * len(x)
+    return gibbs_risk(posterior, x, y, ERROR, least_draws=draws, seed=seed, purpose="estimate")[0]

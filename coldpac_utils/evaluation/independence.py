@@ -23,6 +23,11 @@ def check_independence(
     posterior: Posterior, sample: Sample, prior_data: Any, row_ids: Any, data_free: bool
 ) -> list[str]:
     """Raise if the prior depends on the sample; otherwise return what was assumed and checked."""
+    if posterior.history.invalid_prior:
+        raise ValueError(
+            "This posterior's prior variances were optimised on the sample, so no bound holds for "
+            "it. Give fit a prior_var that was chosen without the sample."
+        )
     if prior_data is None:
         if row_ids is not None:
             raise ValueError("row_ids compares data with prior_data, so it needs prior_data.")
@@ -92,6 +97,12 @@ def _check_data_free(posterior: Posterior, data_free: bool) -> str:
             f"prior_data=None, but the prior mean is at the trained weights (the MAP). {cure}; or "
             'fit with prior_mean="zero" or a copy of the initialisation.'
             + (barely if history.prior_gap else "")
+        )
+    if history.started_trained and not data_free:
+        raise ValueError(
+            "prior_data=None, but the model that fit_for_bound started from, which is the prior "
+            f"mean, already fitted the data. {cure}; or start from an untrained model. If no data "
+            "shaped it, declare data_free=True."
         )
     fixed = _unpaid_tensors(posterior.network)
     if fixed and not data_free:

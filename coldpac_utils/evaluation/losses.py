@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -26,6 +26,13 @@ class BoundedLoss:
         return torch.where(outputs.isfinite().all(-1), losses, 1.0).nan_to_num(1.0).clamp(0, 1)
 
 
+ERROR = BoundedLoss(
+    lambda outputs, y: outputs.argmax(-1) != y,
+    "the error rate of a network drawn afresh for each prediction (the Gibbs risk)",
+    trivial=1.0,
+)
+
+
 def bounded_loss(
     name: str, likelihood: Likelihood, width: int, *, smoothing: float, clip: float | None
 ) -> BoundedLoss:
@@ -46,11 +53,7 @@ def bounded_loss(
     if clip is not None:
         raise ValueError("clip is for regression; leave it out for classification.")
     if name == "error":
-        return BoundedLoss(
-            lambda outputs, y: outputs.argmax(-1) != y,
-            "the error rate of a network drawn afresh for each prediction (the Gibbs risk)",
-            trivial=1 - 1 / width,
-        )
+        return replace(ERROR, trivial=1 - 1 / width)
     if name == "average_error":
         # Where the average errs it gives the true class at most ½, so Markov costs a factor 2.
         return BoundedLoss(

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import wraps
 from typing import Any
 
@@ -19,6 +18,7 @@ from coldpac_utils.experiments.progress import duration, report
 from coldpac_utils.experiments.units import Context, Output, Unit
 from coldpac_utils.models.classification_training import Recipe, train_classifier
 from coldpac_utils.posteriors.evidence import evidence_optimal_variance
+from coldpac_utils.posteriors.fit import rescaled
 from coldpac_utils.posteriors.isolation import isolated
 
 Tables = dict[str, pd.DataFrame]
@@ -136,9 +136,7 @@ def _posterior(unit: Unit, model: nn.Module, splits: Splits) -> cp.Posterior:
     if "curvature_rows" not in config:
         return cp.fit(model, splits("train"), **settings)
     part = splits("train", config["curvature_rows"])
-    posterior, scale = cp.fit(model, part, **settings), len(splits.rows["train"]) / len(part[1])
-    blocks = tuple(replace(block, curvature=scale * block.curvature) for block in posterior.blocks)
-    posterior = replace(posterior, blocks=blocks, summed_nll=scale * posterior.summed_nll)
+    posterior = rescaled(cp.fit(model, part, **settings), len(splits.rows["train"]) / len(part[1]))
     return posterior.at(1.0, prior_var=evidence_optimal_variance(posterior))
 
 
@@ -217,20 +215,8 @@ def certificates(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
             "kind": "final" if c is found[-1] else "grid",
             "lam": c.posterior.lam,
             "prior_var": c.posterior.prior_var,
-            **{
-                f: getattr(c, f)
-                for f in (
-                    "n",
-                    "draws",
-                    "empirical",
-                    "kl",
-                    "delta",
-                    "mc_delta",
-                    "choices",
-                    "bound",
-                    "vacuous",
-                )
-            },
+            **c.as_row(),
+            "vacuous": c.vacuous,
             "empirical_se": math.sqrt(c.empirical * (1 - c.empirical) / c.draws),  # at most this
             "paper_catoni": cp.bounds.catoni(c.empirical, c.kl, n=n, lam=c.posterior.lam),
             "holdout": holdout,

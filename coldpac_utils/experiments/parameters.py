@@ -10,7 +10,12 @@ from coldpac_utils.experiments.classification_protocol import STUDIES
 from coldpac_utils.experiments.devices import check_device_name
 
 PROFILES = ("quick", "cpu", "paper")
-DATASETS = {"regression": tuple(TABLES), "classification": tuple(STUDIES)}
+DATASETS = {
+    "regression": tuple(TABLES),
+    "classification": tuple(STUDIES),
+    "mean_field": ("digits", "mnist", "cifar10"),
+    "tight": ("digits", "mnist", "binary_mnist", "fashion_mnist", "cifar10"),
+}
 MOST_SEEDS = 10_000
 
 

@@ -51,6 +51,9 @@ def ship(
     ]
     for folder in superseded:
         discard(folder)
+    for experiment in {unit.experiment for unit in chosen}:
+        if hook := getattr(experiment_module(experiment), "after_shipping", None):
+            hook(shipped.folder)
     report(f"{len(chosen)} units are in {shipped.folder}; {len(superseded)} old ones were removed")
 
 

@@ -17,7 +17,12 @@ from coldpac_utils.experiments.worker import Worker
 from coldpac_utils.files import shipped_folder
 
 # Packaged data, a few seconds a unit, and stored from a CPU.
-CHEAP = {"regression": "abalone", "classification": "digits"}
+CHEAP = {
+    "regression": "abalone",
+    "classification": "digits",
+    "mean_field": "digits",
+    "tight": "digits",
+}
 
 _ROUGH_NOTE = (
     "A unit marked 'consistent' was stored or recomputed on a GPU, where the same seed trains "

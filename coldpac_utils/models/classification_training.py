@@ -91,7 +91,8 @@ class _Trainer:
         images = flip_and_crop(self.x[rows]) if self.recipe.augment else self.x[rows]
         self.optimiser.zero_grad()
         with torch.autocast(rows.device.type, torch.bfloat16, self.half, cache_enabled=False):
-            logits = self.model(images.contiguous(memory_format=torch.channels_last))
+            layout = torch.channels_last if images.ndim == 4 else torch.contiguous_format
+            logits = self.model(images.contiguous(memory_format=layout))
         loss = nn.functional.cross_entropy(logits.float(), self.y[rows])
         loss.backward()
         self.optimiser.step()

@@ -97,6 +97,12 @@ def fit(
     return replace(tuned, history=replace(history, tuned_on=row_hashes(given_x)))
 
 
+def rescaled(posterior: Posterior, factor: float) -> Posterior:
+    """The posterior for `factor` times as many examples like those that it was fitted on."""
+    blocks = tuple(replace(block, curvature=factor * block.curvature) for block in posterior.blocks)
+    return replace(posterior, blocks=blocks, summed_nll=factor * posterior.summed_nll)
+
+
 def _prior_mean(prior_mean: Any, network: Network, mean: Tensor) -> Tensor:
     if not isinstance(prior_mean, nn.Module):
         one_of("prior_mean, if not a module,", prior_mean, ("zero", "map"))

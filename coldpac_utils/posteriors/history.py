@@ -13,6 +13,8 @@ class History:
     tuned_on: np.ndarray | None = None  # hashes of the rows whose evidence set the prior variance
     priors_searched: int = 1
     lams_searched: int = 1
+    started_trained: bool = False  # the prior mean already predicted the data well
+    invalid_prior: bool = False  # its variances were optimised on the sample, at no cost
 
 
 def history_of(mean: Tensor, prior_mean: Tensor) -> History:
