@@ -25,3 +25,9 @@ def coded_variance(variance: float) -> tuple[float, int]:
     """
     index = max(1, round(_STEPS_PER_NAT * math.log(_WIDEST_VARIANCE / variance)))
     return _WIDEST_VARIANCE * math.exp(-index / _STEPS_PER_NAT), choices_for_index(index)
+
+
+def choices_for_variance(variance: float) -> int | None:
+    """What a variance counts as if it is one of `coded_variance`'s, and otherwise None."""
+    nearest, choices = coded_variance(variance)
+    return choices if math.isclose(nearest, variance, rel_tol=1e-10) else None

@@ -10,15 +10,14 @@ from torch import Tensor, nn
 
 from coldpac_utils import bounds
 from coldpac_utils.bounds.checks import positive
-from coldpac_utils.bounds.codes import coded_variance
+from coldpac_utils.bounds.codes import choices_for_variance, coded_variance
 from coldpac_utils.evaluation.gibbs_risk import gibbs_risk
 from coldpac_utils.evaluation.losses import BoundedLoss
 from coldpac_utils.evaluation.progress import progress
+from coldpac_utils.evaluation.sample import read_sample
 from coldpac_utils.posteriors.arguments import whole
 from coldpac_utils.posteriors.blocks import Block
-from coldpac_utils.posteriors.examples import read_examples
 from coldpac_utils.posteriors.fit import fit, rescaled
-from coldpac_utils.posteriors.history import history_of
 from coldpac_utils.posteriors.isolation import isolated, stream, unfused
 from coldpac_utils.posteriors.posterior import Posterior
 
@@ -27,7 +26,8 @@ _ROWS = 5_000  # that estimate the curvature and the risk in each round
 _FEWEST_STEPS = 100  # in a round, however small the sample
 _FIRST_VARIANCE = 0.03
 _MOST_CHANGE = 3.0  # of a prior variance in one round
-_TRAINED = 0.7  # of the labels' entropy: no untrained network has a lower NLL
+_MOST_DOUBLINGS = 3  # of λ in one round
+_TRAINED = 0.7  # of guessing's error or NLL: untrained networks seldom do better
 # The 0-1 loss, smoothed so that nearby λ can be told apart on few rows.
 _SOFT_ERROR = BoundedLoss(lambda f, y: 1 - (3 * f).softmax(1).gather(1, y[:, None])[:, 0], "", 1.0)
 
@@ -41,6 +41,7 @@ def fit_for_bound(
     epochs: int = 20,
     batch_size: int = 250,
     step: float = 0.2,
+    untrained: bool = False,
     seed: int = 0,
 ) -> Posterior:
     """Train a classifier's posterior so that :func:`certify` on the same `data` is tight.
@@ -60,6 +61,8 @@ def fit_for_bound(
             about 8 nats each.
         epochs: Passes over `data`. A small sample gets more, to make at least 1,000 steps.
         step: Adam's first step size, in posterior standard deviations.
+        untrained: Declares that no data shaped `model`. Without it, ``certify(prior_data=None)``
+            refuses a start that predicts `data` well. That check misses a barely trained one.
 
     Returns:
         The posterior, at the λ that it was trained for.
@@ -67,17 +70,22 @@ def fit_for_bound(
     epochs, batch_size = whole("epochs", epochs), whole("batch_size", batch_size)
     step = positive("step", step)
     with isolated():
-        given = read_examples(data)
+        given = read_sample(data)  # refuse now what certify would refuse afterwards
         generator = stream(seed, "training")
-        part = torch.randperm(len(given[0]), generator=generator)[:_ROWS]
+        part = torch.randperm(len(given.x), generator=generator)[:_ROWS]
         first_var = _FIRST_VARIANCE if prior_var is None else prior_var
-        few = given[0][part], given[1][part]
+        few = given.x[part], given.y[part]
+        if given.y.is_floating_point() and (given.y != given.y.round()).any():
+            raise ValueError("fit_for_bound is for classification: data needs whole-number labels.")
         start = fit(model, few, structure=structure, prior_var=first_var, prior_mean="map")
-        x, y = start.network.checked(*given)
+        x, y = start.network.checked(given.x, given.y)
         few, n = (x[part], y[part]), len(x)
         posterior = rescaled(start, n / len(part))
         steps = max(_FEWEST_STEPS, math.ceil(epochs * n / (batch_size * _ROUNDS)))
-        choices = 1
+        # Variances that an earlier call learned are not free because they come back as numbers.
+        stated = prior_var.values() if isinstance(prior_var, Mapping) else [first_var]
+        choices = math.prod(choices_for_variance(v) or 1 for v in stated)  # type: ignore[arg-type]
+        suspect = not untrained and _predicts_well(start, few)
         for number in progress(range(_ROUNDS), "training", "round"):
             posterior, error = _best_nearby_lam(posterior, few, n, seed)
             descent = _Descent(posterior, error, n, done=number / (_ROUNDS - 1))
@@ -87,14 +95,23 @@ def fit_for_bound(
             if prior_var is None and number < _ROUNDS - 2:  # the mean needs time to settle
                 posterior, choices = _with_learned_variances(posterior)
         posterior, _ = _best_nearby_lam(posterior, few, n, seed)
-    shares = few[1].cpu().bincount() / len(part)
     history = replace(
-        history_of(posterior.mean, posterior.prior_mean),
+        start.history,
+        prior_gap=math.inf,  # however little the mean has moved, the prior is not its end point
         priors_searched=choices,
-        started_trained=start.summed_nll / len(part)
-        < _TRAINED * float(torch.special.entr(shares).sum()),
+        lams_searched=2 * _MOST_DOUBLINGS * (_ROUNDS + 1) + 1,  # all that it could have reached
+        started_trained=suspect,
     )
     return replace(posterior, history=history)
+
+
+def _predicts_well(start: Posterior, few: tuple[Tensor, Tensor]) -> bool:
+    x, y = few
+    shares = y.cpu().bincount() / len(y)
+    outputs = torch.cat([start.network(batch) for batch in x.split(start.network.batch_size(x))])
+    error, nll = float((outputs.argmax(1) != y).float().mean()), start.summed_nll / len(y)
+    entropy = float(torch.special.entr(shares).sum())
+    return error < _TRAINED * (1 - float(shares.max())) or nll < _TRAINED * entropy
 
 
 def _refitted(posterior: Posterior, mean: Tensor, few: tuple[Tensor, Tensor], n: int) -> Posterior:
@@ -117,7 +134,7 @@ def _best_nearby_lam(
 
     best, (least, error) = posterior, score(posterior)
     for factor in (0.5, 2.0):
-        for _ in range(3):
+        for _ in range(_MOST_DOUBLINGS):
             candidate = best.at(best.lam * factor)
             if (found := score(candidate))[0] >= least:
                 break

@@ -98,11 +98,11 @@ def _check_data_free(posterior: Posterior, data_free: bool) -> str:
             'fit with prior_mean="zero" or a copy of the initialisation.'
             + (barely if history.prior_gap else "")
         )
-    if history.started_trained and not data_free:
+    if history.started_trained:
         raise ValueError(
             "prior_data=None, but the model that fit_for_bound started from, which is the prior "
             f"mean, already fitted the data. {cure}; or start from an untrained model. If no data "
-            "shaped it, declare data_free=True."
+            "shaped it, give fit_for_bound untrained=True."
         )
     fixed = _unpaid_tensors(posterior.network)
     if fixed and not data_free:

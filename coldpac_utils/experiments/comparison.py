@@ -31,7 +31,7 @@ EXAMPLES = 2  # that rounding may carry across a decision boundary or the edge o
 
 _DIAGNOSTICS = ("_se", "_bias", "_ess")  # noisier than the estimates that they describe
 _SCALES = {"lam", "prior_var", "posterior_var"}
-_RATES = {"error", "gibbs_error", "ece", "empirical", "test_error"}
+_RATES = {"error", "gibbs_error", "ece", "empirical", "test_error", "prior_empirical"}
 _FROM_EMPIRICAL = {"bound", "paper_catoni", "estimate", "prior_bound"}
 # Choices among near ties, and heavy-tailed estimates that have no standard error.
 _ONLY_ON_THE_SAME_NETWORK = {"moments", "certified_test.lam", "networks.epochs"}

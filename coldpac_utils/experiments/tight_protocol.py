@@ -1,17 +1,16 @@
 """The routes to a tight certificate, and the code that pays for having tried them."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from coldpac_utils.bounds.codes import choices_for_index, coded_variance
+from coldpac_utils.bounds.codes import choices_for_index, choices_for_variance, coded_variance
 
 DELTA, MC_DELTA = 0.035, 0.01
 LAMS = (2**-10, 2**-7, *(2.0**k for k in range(-5, 3)), 16.0, 128.0)
 
-# Every architecture is a whole number below 2**bits for each of these, so all of them together
-# count as 2**sum(bits) choices, however many were tried. A new option needs bits of its own.
+# Every option is a whole number below 2**bits, so all priors together count as 2**CODE_BITS
+# choices, however many were tried. A new option takes its bits from the spare ones.
 FEATURE_BITS = {
     "deskew": 1,
     "pixel_grid": 5,
@@ -24,11 +23,13 @@ FEATURE_BITS = {
     "texture_grid": 3,
     "local_contrast": 1,
 }
-NETWORK_BITS = {"hidden": 9, "channels": 4}
-ARCHITECTURE_BITS = sum(FEATURE_BITS.values()) + sum(NETWORK_BITS.values())
-LEARNED_BITS = {"prior_tenths": 4}  # the share of the rows that trains a learned prior
+NETWORK_BITS = {"hidden": 9, "channels": 4, "prior_tenths": 4}  # tenths of the rows train the prior
+# One more says whether the parameters share a variance. The rest are spare: a margin for what has
+# no option, such as the layout of the convolutions and the grid of variances.
+CODE_BITS = 64
+SPARE_BITS = CODE_BITS - sum((FEATURE_BITS | NETWORK_BITS).values()) - 1
 
-# Source, then the certified Gibbs error by study and kind of prior.
+# Published certificates on the Gibbs error, by study and kind of prior.
 PUBLISHED = {
     ("mnist", "data-free"): {"Pérez-Ortiz et al.": 0.2165, "Lotfi et al.": 0.116},
     ("binary_mnist", "data-free"): {"Dziugaite and Roy": 0.161},
@@ -39,21 +40,15 @@ PUBLISHED = {
 
 
 def choices(config: Mapping[str, Any], seed: int) -> int:
-    """What a route's prior counts as. Learned variances are not here: `certify` adds those."""
-    settings = {**config["features"], **{k: config[k] for k in NETWORK_BITS | LEARNED_BITS}}
-    widths = FEATURE_BITS | NETWORK_BITS | LEARNED_BITS
-    for name, value in settings.items():
+    """What a route's architecture and seed count as. `certify` adds the prior variances."""
+    widths = FEATURE_BITS | NETWORK_BITS
+    for name, value in (config["features"] | {k: config[k] for k in NETWORK_BITS}).items():
         if name not in widths or value not in range(2 ** widths[name]):
             raise ValueError(f"The code has no room for {name}={value!r}, so nothing pays for it.")
-    count = 2**ARCHITECTURE_BITS * choices_for_index(seed + 1)
-    if config["prior_tenths"]:
-        count *= 2 ** sum(LEARNED_BITS.values())
-    if config["prior_var"] is not None:
-        variance, cost = coded_variance(config["prior_var"])
-        if not math.isclose(variance, config["prior_var"], rel_tol=1e-9):
-            raise ValueError(f"prior_var must be on the code's grid, such as {variance!r}.")
-        count *= cost
-    return count
+    if config["prior_var"] is not None and choices_for_variance(config["prior_var"]) is None:
+        nearest = coded_variance(config["prior_var"])[0]
+        raise ValueError(f"prior_var must be on the code's grid, such as {nearest!r}.")
+    return 2**CODE_BITS * choices_for_index(seed + 1)
 
 
 def _route(features: dict[str, Any], **changes: Any) -> dict[str, Any]:

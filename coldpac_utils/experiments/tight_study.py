@@ -21,7 +21,7 @@ from coldpac_utils.models.seeding import seeded
 from coldpac_utils.posteriors.isolation import isolated
 
 Pair = tuple[Tensor, Tensor]
-# Fixed before it met any data. The code has no bits for it, so a change needs some.
+# Fixed before it met any data. Tuning it would use up spare bits of the code.
 _PRIOR_RECIPE = Recipe(3e-3, 128, 12, drops=(0.6, 0.85), weight_decay=1e-5, optimiser="adam")
 
 
@@ -85,7 +85,9 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
     sample, n = setting.sample, len(setting.sample[1])
     choices = protocol.choices(config, seed)
     options = {name: config[name] for name in ("structure", "prior_var", "epochs")}
-    posterior = cp.fit_for_bound(setting.model, sample, **options, seed=seed)
+    posterior = cp.fit_for_bound(
+        setting.model, sample, **options, untrained=not config["prior_tenths"], seed=seed
+    )
     # Each route has a stream of its own, which nothing that chose the route has seen.
     fresh = int(digest(unit.recipe())[:12], 16)
 
@@ -126,7 +128,8 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
             row["holdout"] = cp.bounds.holdout(
                 _errors(prior, sample), n, delta=protocol.DELTA / choices
             )
-            row["prior_bound"] = certified(prior, config["passes"], 1)["bound"]
+            own = certified(prior, config["passes"], 1)
+            row |= {"prior_empirical": own["empirical"], "prior_bound": own["bound"]}
     tables["certificates"] = pd.DataFrame([row])
     labels = {name: config[name] for name in ("study", "route")}
     return {name: table.assign(**labels)[[*labels, *table]] for name, table in tables.items()}

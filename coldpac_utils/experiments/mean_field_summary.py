@@ -1,0 +1,53 @@
+"""What the mean-field tables say, in a few numbers. No torch."""
+
+import pandas as pd
+
+from coldpac_utils.experiments.classification_summary import on_front
+from coldpac_utils.experiments.results import Results
+
+CASE = ["dataset", "classes"]
+
+
+def points(results: Results) -> pd.DataFrame:
+    """Return each grid point's median over seeds, its `complexity`, and its family's `front`."""
+    keys = [*CASE, "family", "prior_var", "lam"]
+    table = results["points"].groupby(keys, sort=False, dropna=False).median().reset_index()
+    table["complexity"] = table.estimate - table.empirical
+    families = table.groupby([*CASE, "family"], sort=False)
+    return pd.concat(f.assign(front=on_front(f.empirical, f.complexity)) for _, f in families)
+
+
+def by_family(table: pd.DataFrame, column: str, reduce: str = "median") -> pd.DataFrame:
+    """Return a row per data set and number of classes, and a column per family."""
+    return table.pivot_table(column, CASE, "family", aggfunc=reduce, sort=False)
+
+
+def baseline_deviations(results: Results) -> pd.Series:
+    """Return the standard deviation of the noise in each case's tightest baseline."""
+    return by_family(results["certificates"], "prior_var").baseline ** 0.5
+
+
+def quadratic_share(results: Results) -> pd.Series:
+    """Return the share of the loss's rise that the quadratic predicts, at the baseline's noise.
+
+    Opposite steps are averaged, as they are under the posterior.
+    """
+    shares, deviations = {}, baseline_deviations(results)
+    for case, rows in results["quadratic"].groupby(CASE, sort=False):
+        mean = rows.groupby(rows.step.abs().round(9))[["loss", "quadratic"]].mean()
+        rise = (mean - mean.iloc[0]).iloc[1:]
+        nearest = rise.iloc[abs(rise.index - deviations[case]).argmin()]
+        shares[case] = nearest.quadratic / nearest.loss
+    return pd.Series(shares)
+
+
+def caption(results: Results, command: str) -> str:
+    """Put the run's reductions before `Results.caption`."""
+    config, seeds = results.entries[0].unit.config, results["networks"].seed.nunique()
+    reduced = (
+        f"Reduced: {seeds} seed{'s' * (seeds > 1)}; curvature and the grid's errors from "
+        f"{config['rows']:,} images each; {config['vi_steps']} steps of VI for each λ. "
+        if config["rows"]
+        else ""
+    )
+    return reduced + results.caption(command)
