@@ -70,12 +70,18 @@ def _headline(features: dict[str, Any], **changes: Any) -> dict[str, Any]:
     return _route(features, **{"passes": 10, "curve": True} | changes)
 
 
+def _learned(features: dict[str, Any], **changes: Any) -> dict[str, Any]:
+    """A prior that is already good should be narrow, and learning its variance stops short."""
+    narrow = {"prior_var": coded_variance(1e-4)[0], "hidden": 256, "passes": 40}
+    return _route(features, **narrow | changes)
+
+
 _PIXELS, _EDGES = {"pixel_grid": 28}, {"deskew": True, "edge_grid": 7}
 HEADLINE, LEARNED = "edges", "learned_prior"
 ROUTES = {
     "digits": {
         HEADLINE: _headline({"edge_grid": 3, "pixel_grid": 4}),
-        LEARNED: _route({"pixel_grid": 8}, hidden=32, prior_tenths=5),
+        LEARNED: _learned({"pixel_grid": 8}, hidden=32, prior_tenths=5, passes=2),
     },
     "mnist": {
         "pixels_one_variance": _route(_PIXELS, hidden=50, prior_var=coded_variance(0.01)[0]),
@@ -85,19 +91,12 @@ ROUTES = {
         "edges_isotropic": _route(_EDGES, structure="isotropic"),
         "edges_diagonal": _route(_EDGES, structure="diagonal"),
         HEADLINE: _headline(_EDGES),
-        LEARNED: _route(
-            _EDGES | {"directions": 12, "texture_grid": 4}, hidden=256, prior_tenths=5, passes=40
-        ),
+        LEARNED: _learned(_EDGES | {"directions": 12, "texture_grid": 4}, prior_tenths=5),
     },
     "binary_mnist": {HEADLINE: _headline(_EDGES, hidden=16)},
     "fashion_mnist": {
         HEADLINE: _headline({"edge_grid": 7, "pixel_grid": 7, "pixel_halvings": 1}),
-        LEARNED: _route(
-            {"edge_grid": 9, "pixel_grid": 14, "texture_grid": 5},
-            hidden=256,
-            prior_tenths=6,
-            passes=40,
-        ),
+        LEARNED: _learned({"edge_grid": 9, "pixel_grid": 14, "texture_grid": 5}, prior_tenths=6),
     },
     "cifar10": {
         HEADLINE: _headline(
