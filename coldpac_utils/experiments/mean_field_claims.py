@@ -1,6 +1,6 @@
 """What the slides of Pitas (2020) report or imply, with a check for each claim.
 
-The cases are the data sets with each number of classes.
+The cases are the data sets with each number of classes, where some certificate is non-vacuous.
 """
 
 from dataclasses import dataclass
@@ -25,11 +25,11 @@ class Evidence:
 
     @classmethod
     def of(cls, results: Results) -> Self:
-        return cls(
-            summary.by_family(results["certificates"], "bound"),
-            summary.by_family(summary.points(results), "estimate", "min"),
-            summary.quadratic_share(results),
-        )
+        bounds = summary.by_family(results["certificates"], "bound")
+        bounds = bounds[bounds.min(axis=1) < 1 - 1 / bounds.index.get_level_values("classes")]
+        estimates = summary.by_family(summary.points(results), "estimate", "min")
+        quadratic = summary.quadratic_share(results)
+        return cls(bounds, estimates.loc[bounds.index], quadratic.loc[bounds.index])
 
 
 CLAIMS: Claims[Evidence] = Claims()
@@ -86,7 +86,7 @@ def closed_form_matches_vi(evidence: Evidence) -> Finding:
 @CLAIMS.add(
     "A quadratic describes the loss around the trained weights.",
     where="Implied by the quadratic approximation",
-    rule="At the best baseline's noise, it predicts the loss's rise within a factor of 2.",
+    rule="At the best prior's spread, it predicts the loss's rise within a factor of 2.",
     see="mean-field-fig-quadratic",
 )
 def loss_is_quadratic(evidence: Evidence) -> Finding:

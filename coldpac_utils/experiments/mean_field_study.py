@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -97,7 +98,8 @@ def along_directions(model: nn.Module, x: Tensor, y: Tensor, seed: int) -> pd.Da
 
     for direction in range(_DIRECTIONS):
         noise = {k: torch.randn(w.shape, generator=generator).to(w) for k, w in weights.items()}
-        logits, change = torch.func.jvp(outputs, (weights,), (noise,))[:2]
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch's own
+            logits, change = torch.func.jvp(outputs, (weights,), (noise,))[:2]
         p = logits.softmax(1)
         average = (p * change).sum(1)
         slope = (average - change.gather(1, y[:, None])[:, 0]).mean()

@@ -22,17 +22,18 @@ def by_family(table: pd.DataFrame, column: str, reduce: str = "median") -> pd.Da
     return table.pivot_table(column, CASE, "family", aggfunc=reduce, sort=False)
 
 
-def baseline_deviations(results: Results) -> pd.Series:
-    """Return the standard deviation of the noise in each case's tightest baseline."""
-    return by_family(results["certificates"], "prior_var").baseline ** 0.5
+def prior_deviations(results: Results) -> pd.Series:
+    """Return the prior's standard deviation in each case's tightest certificate."""
+    tightest = results["certificates"].sort_values("bound").groupby(CASE).prior_var.first()
+    return tightest**0.5
 
 
 def quadratic_share(results: Results) -> pd.Series:
-    """Return the share of the loss's rise that the quadratic predicts, at the baseline's noise.
+    """Return the share of the loss's rise that the quadratic predicts, at `prior_deviations`.
 
     Opposite steps are averaged, as they are under the posterior.
     """
-    shares, deviations = {}, baseline_deviations(results)
+    shares, deviations = {}, prior_deviations(results)
     for case, rows in results["quadratic"].groupby(CASE, sort=False):
         mean = rows.groupby(rows.step.abs().round(9))[["loss", "quadratic"]].mean()
         rise = (mean - mean.iloc[0]).iloc[1:]

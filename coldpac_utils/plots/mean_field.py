@@ -90,6 +90,8 @@ def along_directions(losses: pd.DataFrame, deviations: pd.Series) -> Figure:
             ax.plot(own.step, own.loss, label="true loss", linewidth=1, **style.BOUND)
             ax.plot(own.step, own.quadratic, label="quadratic", linewidth=1, **style.TEST)
         reach = deviations[rows.dataset.iloc[0], rows.classes.iloc[0]]
-        ax.axvspan(-reach, reach, color="0.93", zorder=0, label="the best baseline's noise")
+        ax.axvspan(
+            -reach, reach, color="0.93", zorder=0, label="the best prior's standard deviation"
+        )
         ax.set_ylim(bottom=0)
     return with_legend(figure)

@@ -31,5 +31,6 @@ def against_lam(curves: pd.DataFrame) -> Figure:
         style.lam_axis(ax, label=ax in axes[-1])
         layout.power_ticks(ax, [1e-3, 1e-2, 0.1, 1, 10, 100])
         layout.percent_axis(ax, min(1, 2.5 * least.bound.max()))
+        ax.locator_params(axis="y", steps=[1, 2, 5, 10], nbins=6)
         ax.set_title(TITLES[study], fontsize="medium")
     return with_legend(figure)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from myst_nb import glue
 
@@ -41,6 +42,15 @@ def run_command(chapter: str, chosen: Mapping[str, Any]) -> str:
     if chosen["profile"] != "cpu":
         words.append(f"-p profile {chosen['profile']}")
     return " ".join(words)
+
+
+def rounded_up(bounds: Any, places: int) -> Any:
+    """Round bounds for display, never to less than they are.
+
+    >>> float(rounded_up(0.03711, 3))
+    0.038
+    """
+    return np.ceil(bounds * 10**places) / 10**places
 
 
 def formatted(

@@ -1,4 +1,5 @@
 import dataclasses
+import math
 
 import mpmath
 import pandas as pd
@@ -7,7 +8,9 @@ import pytest
 from coldpac_utils.experiments import tight
 from coldpac_utils.experiments import tight_protocol as protocol
 from coldpac_utils.files import shipped_folder
+from coldpac_utils.locations import book_root
 from coldpac_utils.models.features import Features
+from coldpac_utils.plots.tight import TITLES
 
 CSV = shipped_folder() / "certificates.csv"
 
@@ -56,3 +59,11 @@ def test_later_seeds_cost_more_and_all_together_fit_in_delta():
     route = protocol.ROUTES["mnist"]["edges"]
     shares = [2**protocol.CODE_BITS / protocol.choices(route, seed) for seed in range(999)]
     assert shares == sorted(shares, reverse=True) and sum(shares) < 1
+
+
+def test_the_readme_repeats_the_headline_rows_rounded_up():
+    readme = (book_root() / "README.md").read_text(encoding="utf-8")
+    for row in pd.read_csv(CSV).query("route == @protocol.HEADLINE").itertuples():
+        published = min(protocol.PUBLISHED[row.study, row.prior].values())
+        bound = math.ceil(1000 * row.bound) / 1000
+        assert f"| {TITLES[row.study]} | {bound} | {published} | {row.lam:g} |" in readme

@@ -63,10 +63,16 @@ def digits(stages):
 def test_the_shipped_results_are_reproduced(capsys, tmp_path):
     assert main(["verify"]) == 0
     *units, last = capsys.readouterr().out.splitlines()
-    assert len(units) == 8 and all(line.startswith("reproduced") for line in units)
+    assert len(units) == 13 and all(line.startswith("reproduced") for line in units)
     assert "abalone, seed 0" in units[0] and "digits, seed 0" in units[-1]
-    assert last == "No difference beyond the tolerances in 8 units."
+    assert last == "No difference beyond the tolerances in 13 units."
     assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize("experiment", ["mean_field", "tight"])
+def test_a_changed_kl_fails_the_later_experiments_too(edit, experiment, capsys):
+    edit(*KL[:3], "/ 2.2\n")
+    assert main(["verify", experiment]) == 1 and ".kl:" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
