@@ -3,13 +3,16 @@ BIN := .venv/bin
 # Written only once pip has succeeded, so an interrupted install is tried again.
 INSTALLED := .venv/.installed
 
-.PHONY: book test verify bench lint setup
+.PHONY: book test browser verify bench lint setup
 
 book: $(INSTALLED)
 	$(BIN)/coldpac build
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest
+
+browser: $(INSTALLED)
+	$(BIN)/python -m pytest tests/browser/test_book.py
 
 verify: $(INSTALLED)
 	$(BIN)/coldpac verify

@@ -11,10 +11,13 @@ parts:
     chapters:
       - file: book/regression
       - file: book/classification
+      - file: book/mean_field
+      - file: book/tight
       - file: book/verdicts
   - caption: The library
     chapters:
       - file: book/own_network
+      - file: book/own_table
       - file: book/certificates
       - file: book/speed
       - file: book/api/posteriors
@@ -28,4 +31,5 @@ parts:
       - file: book/manual/data
       - file: book/manual/results
       - file: book/manual/cluster
+      - file: book/manual/architecture
       - file: book/references

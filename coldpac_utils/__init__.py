@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from coldpac_utils.evaluation.bound_training import fit_for_bound
     from coldpac_utils.evaluation.certificate import Certificate
     from coldpac_utils.evaluation.certify import certify
+    from coldpac_utils.evaluation.predictor import Predictor, load_predictor
     from coldpac_utils.evaluation.sweep import sweep
     from coldpac_utils.plots.sweep import plot
     from coldpac_utils.posteriors.fit import fit
@@ -23,12 +24,14 @@ __version__ = "0.1.0"
 __all__ = [
     "Certificate",
     "Posterior",
+    "Predictor",
     "bounds",
     "certify",
     "fit",
     "fit_for_bound",
     "from_laplace",
     "load",
+    "load_predictor",
     "metrics",
     "plot",
     "sweep",
@@ -39,11 +42,13 @@ _MODULES = {"bounds": "bounds", "metrics": "evaluation.metrics", "theory": "theo
 _DEFINED_IN = {
     "Certificate": "evaluation.certificate",
     "Posterior": "posteriors.posterior",
+    "Predictor": "evaluation.predictor",
     "certify": "evaluation.certify",
     "fit": "posteriors.fit",
     "fit_for_bound": "evaluation.bound_training",
     "from_laplace": "posteriors.from_laplace",
     "load": "posteriors.storage",
+    "load_predictor": "evaluation.predictor",
     "plot": "plots.sweep",
     "sweep": "evaluation.sweep",
 }

@@ -90,8 +90,9 @@ def bound_tracks(evidence: Evidence) -> Finding:
 
 def _levels_off(values: pd.DataFrame, metric: str) -> tuple[pd.Series, pd.Series, pd.Series]:
     """Whether each curve falls and then is flat, its fall, and its range over the last decades."""
-    fall = values.max(axis=1) - values.iloc[:, -1]
-    last = values.loc[:, values.columns >= values.columns[-1] / 101]
+    fall = values.max(axis=1) - values.ffill(axis=1).iloc[:, -1]
+    lams = values.notna().mul(values.columns)  # the grids differ between studies
+    last = values.where(lams.ge(lams.max(axis=1) / 101, axis=0))
     movement, tie = last.max(axis=1) - last.min(axis=1), summary.RESOLUTION[metric]
     return (fall > tie) & (movement <= tie), fall, movement
 

@@ -79,6 +79,11 @@ def choose(table: pd.DataFrame, metric: str) -> pd.DataFrame:
         gain, gain_margin: By how much the choice beats the coldest λ in the test `metric`, and
             the most that would be a tie.
     """
+    studies = table.groupby("study", sort=False)  # each may have its own grid
+    return pd.concat((_choose(rows, metric) for _, rows in studies), ignore_index=True)
+
+
+def _choose(table: pd.DataFrame, metric: str) -> pd.DataFrame:
     index = [*CASE, "seed"]
     wide = table.pivot(index=index, columns="lam")
     wide = wide.loc[pd.MultiIndex.from_frame(table[index].drop_duplicates())]

@@ -14,11 +14,11 @@ from coldpac_utils.data import Scaler, Table, split_rows
 from coldpac_utils.evaluation.moment import exact_inner_moment, gaussian_nll, sampled_moment
 from coldpac_utils.evaluation.sweep import sweep
 from coldpac_utils.models.mlp import mlp
-from coldpac_utils.models.regression_training import (
+from coldpac_utils.models.table_training import (
     Pair,
     Schedule,
     mean_squared_error,
-    train_regression,
+    train_on_table,
 )
 from coldpac_utils.posteriors.fit import fit
 from coldpac_utils.posteriors.posterior import Posterior
@@ -81,9 +81,7 @@ def train(table: Table, config: Config, *, seed: int, device: str) -> Trained:
     model = mlp(table.x.shape[1], seed=seeds.weights).to(device)
     schedule = Schedule(**config["schedule"])
     held_out = splits["rest"] if schedule.patience else None
-    epochs = train_regression(
-        model, splits["train"], schedule, held_out=held_out, seed=seeds.batches
-    )
+    epochs = train_on_table(model, splits["train"], schedule, held_out=held_out, seed=seeds.batches)
     noise_var = config["noise_var"] or mean_squared_error(model, splits["rest"])
     return Trained(model, splits, noise_var, epochs, seeds)
 

@@ -18,7 +18,7 @@ def write(
     results: Path, name: str, table: pd.DataFrame, code: dict[str, Any], seconds: float
 ) -> None:
     """Save one benchmark's table and its provenance under `results`."""
-    dataset = "diamonds" if "diamonds" in name else "fashion_mnist"
+    dataset = {"sampled-diamonds": "diamonds", "report": "synthetic"}.get(name, "fashion_mnist")
     content, types = encode_table(table, dataset=dataset, seed=0)
     record = {
         "format_version": FORMAT_VERSION,
@@ -32,19 +32,19 @@ def write(
     atomic_write(results / "speed" / f"{name}.json", json.dumps(record, indent=1).encode() + b"\n")
 
 
-def stored() -> tuple[pd.DataFrame, pd.DataFrame, str]:
-    """The comparisons and the scaling table that come with the book, and where they ran."""
+def stored() -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, str]:
+    """The stored comparisons, scaling and report timings, and where they ran."""
     tables, records = {}, []
     for path in sorted((shipped_folder() / "speed").glob("*.json")):
         records.append(json.loads(path.read_bytes()))
         tables[path.stem] = decode_table(
             path.with_suffix(".csv").read_bytes(), records[-1]["columns"]
         )
-    scaling = tables.pop("scaling")
+    scaling, report = tables.pop("scaling"), tables.pop("report")
     rows = pd.concat(tables.values()).sort_values(["target", "name"], ignore_index=True)
     versions = records[0]["versions"]
     source = (
         f"These figures are {describe('shipped', records)}, with torch {versions['torch']} and "
         f"laplace-torch {versions['laplace-torch']}. To recompute: make bench"
     )
-    return rows, scaling, source
+    return rows, scaling, report, source

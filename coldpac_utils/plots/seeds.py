@@ -23,6 +23,8 @@ def draw(
 ) -> None:
     """Draw the median and perhaps each seed. Their grids may differ, but not in length."""
     groups = [group for _, group in rows.groupby("seed")]
+    if not groups:
+        return
     grids = np.array([group[x] for group in groups])
     for column, label, look in lines:
         values = np.array([group[column] for group in groups])

@@ -1,5 +1,6 @@
 """The linearised predictive: f(x; mean) + J(x)(w − mean), which is Gaussian for Gaussian w."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -98,7 +99,11 @@ class TangentPredictive:
     def _linearised(
         self, centre: dict[str, Tensor], tangent: dict[str, Tensor], x: Tensor
     ) -> Tensor:
-        with unfused(self._network):
+        # Forward mode loads a part of torch that warns of its own deprecated code.
+        with (
+            unfused(self._network),
+            warnings.catch_warnings(action="ignore", category=FutureWarning),
+        ):
             value, change = torch.func.jvp(
                 lambda weights: self._network.called_with(weights, x), (centre,), (tangent,)
             )[:2]

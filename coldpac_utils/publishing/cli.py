@@ -11,6 +11,9 @@ from pathlib import Path
 from coldpac_utils import __version__
 from coldpac_utils.publishing import PublishingError
 
+_DECIMALS = {"point": ".", "comma": ","}
+_DAY_FIRST = {"day-first": True, "month-first": False}
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
@@ -73,14 +76,31 @@ def _parser() -> argparse.ArgumentParser:
         "--device", metavar="D", help="default: cpu for what a CPU computed, otherwise auto"
     )
 
+    report = command(_report, "report", "train, sweep and certify on your own table")
+    report.add_argument(
+        "file", metavar="FILE", type=_path, help="a CSV or .xlsx file with a header"
+    )
+    report.add_argument("--target", metavar="COLUMN", required=True, help="the column to predict")
+    _add_out(report, "_build/report")
+    report.add_argument(
+        "--task", choices=("regression", "classification"), help="default: guessed from the target"
+    )
+    report.add_argument("--decimal", choices=_DECIMALS, help="if a number such as 1,234 is unclear")
+    report.add_argument("--dates", choices=_DAY_FIRST, help="if a date such as 01/02/24 is unclear")
+    report.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+
     command(_lab, "lab", "open the chapters as notebooks in JupyterLab")
     return parser
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
 
 
 def _add_out(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument(
         "--out",
-        type=lambda text: Path(text).expanduser(),
+        type=_path,
         default=default,
         metavar="DIR",
         help="where to write (default: %(default)s)",
@@ -143,6 +163,19 @@ def _verify(options: argparse.Namespace) -> None:
     if any(finding.problems for finding in findings):
         raise PublishingError(summary(findings))
     print(summary(findings))
+
+
+def _report(options: argparse.Namespace) -> None:
+    from coldpac_utils.data.cells import Spelling
+    from coldpac_utils.publishing.report import report
+
+    if options.seed not in range(2**32):
+        raise PublishingError(f"--seed must be from 0 to {2**32 - 1}, not {options.seed}.")
+    spelling = Spelling(_DECIMALS.get(options.decimal), _DAY_FIRST.get(options.dates))
+    given = {"task": options.task, "spelling": spelling, "seed": options.seed}
+    with _plain_errors():
+        page = report(options.file, options.target, options.out, **given)
+    print(f"The report is at {page.resolve().as_uri()}")
 
 
 def _lab(options: argparse.Namespace) -> None:

@@ -15,9 +15,11 @@ from coldpac_utils.files import shipped_folder
 def main():
     warnings.simplefilter("ignore")
     from comparisons import COMPARISONS, compare
+    from reports import report_rows
     from scaling import scaling_rows
 
-    everything = [*COMPARISONS, "scaling"]
+    own = {"scaling": scaling_rows, "report": report_rows}
+    everything = [*COMPARISONS, *own]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
     parser.add_argument("--ship", action="store_true", help="replace these rows in book/results")
@@ -26,11 +28,11 @@ def main():
     code, disagreements = provenance.describe_code(), []
     for name in options.only:
         start = time.perf_counter()
-        table = pd.DataFrame(scaling_rows() if name == "scaling" else [compare(name)])
+        table = pd.DataFrame(own[name]() if name in own else [compare(name)])
         speed.write(folder, name, table, code, time.perf_counter() - start)
-        shown = table if name == "scaling" else table.iloc[0].drop(["name", "soft"])
+        shown = table if name in own else table.iloc[0].drop(["name", "soft"])
         print(shown.to_string(), end="\n\n", flush=True)
-        if name != "scaling" and not (table.soft[0] or table.gap[0] <= table.allowed[0]):
+        if name not in own and not (table.soft[0] or table.gap[0] <= table.allowed[0]):
             disagreements.append(name)
     if disagreements:
         sys.exit(f"coldpac and laplace-torch disagree in: {', '.join(disagreements)}")

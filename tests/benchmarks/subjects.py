@@ -10,7 +10,7 @@ from coldpac_utils.files import store_folder
 from coldpac_utils.models.classification_training import Recipe, train_classifier
 from coldpac_utils.models.convolutional import image_classifier
 from coldpac_utils.models.mlp import mlp
-from coldpac_utils.models.regression_training import Schedule, train_regression
+from coldpac_utils.models.table_training import Schedule, train_on_table
 
 
 @cache
@@ -44,7 +44,7 @@ def diamonds():
         for values in (table.x, table.y[:, None])
     )
     model, train = mlp(9, seed=0), (x[:9788], y[:9788])
-    train_regression(model, train, Schedule("adam", 1e-3, 40, epochs=3), seed=0)
+    train_on_table(model, train, Schedule("adam", 1e-3, 40, epochs=3), seed=0)
     return SimpleNamespace(
         model=model, likelihood="regression", train=train, test=(x[-10_788:], y[-10_788:])
     )

@@ -6,7 +6,7 @@ import torch
 from torch.nn.utils import parameters_to_vector
 
 from coldpac_utils.models.mlp import mlp
-from coldpac_utils.models.regression_training import Schedule, mean_squared_error, train_regression
+from coldpac_utils.models.table_training import Schedule, mean_squared_error, train_on_table
 
 SHORT = Schedule("adam", 1e-2, batch_size=8, epochs=3)
 
@@ -19,14 +19,14 @@ def noisy_line(rows, seed=0):
 
 def weights_after(schedule, *, init_seed=0, seed=0):
     model = mlp(3, seed=init_seed)
-    train_regression(model, noisy_line(30), schedule, seed=seed)
+    train_on_table(model, noisy_line(30), schedule, seed=seed)
     return parameters_to_vector(model.parameters())
 
 
 def test_a_linear_model_reaches_least_squares():
     x, y = noisy_line(50)
     model = mlp(3, hidden=(), seed=0)
-    train_regression(model, (x, y), Schedule("sgd", 0.2, batch_size=50, epochs=100), seed=0)
+    train_on_table(model, (x, y), Schedule("sgd", 0.2, batch_size=50, epochs=100), seed=0)
     expected = np.linalg.lstsq(np.c_[x.numpy(), np.ones(50)], y.numpy(), rcond=None)[0]
     assert parameters_to_vector(model.parameters()).tolist() == pytest.approx(expected, abs=1e-4)
 
@@ -45,12 +45,12 @@ def test_early_stopping_keeps_the_best_epoch():
     errors = []
     for epochs in range(1, 13):
         model = mlp(3, seed=0)
-        train_regression(model, train, replace(SHORT, epochs=epochs), seed=0)
+        train_on_table(model, train, replace(SHORT, epochs=epochs), seed=0)
         errors.append(mean_squared_error(model, held_out))
 
     model = mlp(3, seed=0)
     patient = replace(SHORT, epochs=12, patience=12)
-    kept = train_regression(model, train, patient, held_out=held_out, seed=0)
+    kept = train_on_table(model, train, patient, held_out=held_out, seed=0)
     assert 1 < kept == np.argmin(errors) + 1 < 12
     assert mean_squared_error(model, held_out) == min(errors)
 

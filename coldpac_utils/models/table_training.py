@@ -1,7 +1,8 @@
-"""Training a network on the mean squared error, for a fixed time or until it stops improving."""
+"""Training a network on a table, for a fixed time or until it stops improving."""
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -39,18 +40,29 @@ def mean_squared_error(model: nn.Module, data: Pair) -> float:
     return (outputs - y.cpu().double().reshape(outputs.shape)).square().mean().item()
 
 
-def train_regression(
+@torch.no_grad()
+def _cross_entropy(model: nn.Module, data: Pair) -> float:
+    outputs = model(data[0].to(next(model.parameters()).device)).cpu().double()
+    return nn.functional.cross_entropy(outputs, data[1].cpu()).item()
+
+
+def train_on_table(
     model: nn.Module, data: Pair, schedule: Schedule, *, held_out: Pair | None = None, seed: int
 ) -> int:
     """Train `model` in place, on its own device, and return the epoch whose weights it keeps.
 
     That is the last epoch or, if the schedule has a patience, the best on `held_out`. Batches are
-    shuffled by `seed` alone, the same way on every device.
+    shuffled by `seed` alone, the same way on every device. Whole-number targets are class labels,
+    for the cross-entropy; others take the mean squared error.
     """
     if (schedule.patience is None) != (held_out is None):
         raise ValueError("Early stopping needs a patience and held-out rows; give both or neither.")
     device = next(model.parameters()).device
-    x, y = data[0].to(device), data[1].to(device).reshape(len(data[1]), -1)
+    x, y = data[0].to(device), data[1].to(device)
+    criterion: Callable[[Tensor, Tensor], Tensor] = nn.functional.cross_entropy
+    score = _cross_entropy
+    if y.is_floating_point():
+        y, criterion, score = y.reshape(len(y), -1), nn.functional.mse_loss, mean_squared_error
     optimiser = _OPTIMISERS[schedule.optimiser](model.parameters(), lr=schedule.learning_rate)
     shuffler = torch.Generator().manual_seed(seed)
     best_error, best_epoch, best_weights = math.inf, schedule.epochs, None
@@ -61,7 +73,7 @@ def train_regression(
             torch.randperm(len(x), generator=shuffler).to(device).split(schedule.batch_size)
         ):
             optimiser.zero_grad()
-            loss = nn.functional.mse_loss(model(x[batch]), y[batch])
+            loss = criterion(model(x[batch]), y[batch])
             loss.backward()
             optimiser.step()
         model.eval()
@@ -72,7 +84,7 @@ def train_regression(
             )
         if held_out is None or schedule.patience is None:
             continue
-        error = mean_squared_error(model, held_out)
+        error = score(model, held_out)
         if error < best_error:
             best_error, best_epoch, best_weights = error, epoch, copy.deepcopy(model.state_dict())
         elif epoch - best_epoch >= schedule.patience:

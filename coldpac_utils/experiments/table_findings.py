@@ -1,0 +1,33 @@
+"""What the study of a user's table found. No torch."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+DELTA = 0.05
+CAP = 2.0  # standard deviations of the training targets, at which a regression error is capped
+
+
+@dataclass(frozen=True)
+class Findings:
+    """All in the target's own units.
+
+    Attributes:
+        sweeps: `sweep`'s table for the validation and the held-out rows.
+        losses: For "error" and "nll", each held-out row's loss under the "posterior" at `lam`, the
+            "map" and the "trivial" predictor. A regression's error is the absolute one.
+        guarantee: The hold-out bound on the saved predictor's error, capped for regression.
+        certified: The PAC-Bayes bound on the same for a noisy network, and `certificate` its text.
+    """
+
+    lam: float
+    sweeps: pd.DataFrame
+    losses: dict[str, pd.DataFrame]
+    guarantee: float
+    certified: float
+    certificate: str
+
+    def gain(self, metric: str, over: str) -> tuple[float, float]:
+        """Return by how much the posterior lowers a loss, and two standard errors of that."""
+        gaps = self.losses[metric][over] - self.losses[metric]["posterior"]
+        return float(gaps.mean()), 2 * float(gaps.std()) / len(gaps) ** 0.5

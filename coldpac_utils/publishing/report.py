@@ -1,0 +1,43 @@
+"""``coldpac report``: the study on a user's table, run under papermill."""
+
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+import jupytext
+
+from coldpac_utils.data.cells import Spelling
+from coldpac_utils.data.user_table import UserTable, load_user_table
+from coldpac_utils.experiments.table_findings import Findings
+from coldpac_utils.publishing import PublishingError
+from coldpac_utils.publishing.destination import Destination
+from coldpac_utils.publishing.execute import Job, execute
+
+FILES = ("report.html", "results.csv", "predictor.json", "predictor.safetensors")
+
+
+def report(
+    file: Path, target: str, out: Path, *, task: str | None, spelling: Spelling, seed: int
+) -> Path:
+    """Write all of `FILES` to `out`, or none of them, and return the page."""
+    destination = Destination(out, "report")
+    destination.check(FILES)
+    load_user_table(file, target, task, spelling, seed)  # refuse a bad table before torch loads
+    notebook = jupytext.read(Path(__file__).with_name("report_notebook.md"), fmt="md:myst")
+    with tempfile.TemporaryDirectory(prefix="coldpac-") as scratch:
+        given = {"file": str(file.resolve()), "target": target, "task": task, "seed": seed}
+        try:
+            execute([Job("report", notebook, given | asdict(spelling) | {"out": scratch})])
+        except PublishingError as error:
+            raise PublishingError(" ".join(str(error).split())) from error
+        destination.publish(Path(scratch))
+    return out / FILES[0]
+
+
+def write_report(table: UserTable, findings: Findings, name: str, seed: int, out: Path) -> None:
+    """The CSV holds no text from the user's file, so a spreadsheet finds no formula in it."""
+    from coldpac_utils.publishing.report_page import page  # loads matplotlib
+
+    (out / "report.html").write_text(page(table, findings, name, seed), "utf-8", "replace")
+    sweeps = findings.sweeps.assign(chosen=findings.sweeps.lam == findings.lam)
+    sweeps.to_csv(out / "results.csv", index=False, float_format="%.6g", lineterminator="\n")

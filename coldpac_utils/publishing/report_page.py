@@ -1,0 +1,63 @@
+"""The HTML of ``coldpac report``. Whatever comes from the user's file is escaped."""
+
+import base64
+import math
+from io import BytesIO
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from coldpac_utils import __version__
+from coldpac_utils.data.user_table import UserTable
+from coldpac_utils.experiments.table_findings import CAP, DELTA, Findings
+from coldpac_utils.plots.sweep import plot
+
+
+def _number(value: float, *, up: bool = False) -> str:
+    """Three significant digits, without an exponent. A bound is rounded `up`.
+
+    >>> _number(123456.0), _number(0.012341, up=True), _number(0.0)
+    ('123,000', '0.0124', '0')
+    """
+    if not value:
+        return "0"
+    places = 2 - math.floor(math.log10(abs(value)))
+    rounded = math.ceil(value * 10**places) / 10**places if up else round(value, places)
+    return f"{rounded:,.{max(places, 0)}f}"
+
+
+def page(table: UserTable, findings: Findings, file_name: str, seed: int) -> str:
+    classes = table.target.kind == "class"
+
+    def in_units(error: float, *, up: bool = False) -> str:
+        return f"{_number(100 * error, up=up)}%" if classes else _number(error, up=up)
+
+    def comparison(metric: str, over: str) -> str:
+        gain, noise = findings.gain(metric, over)
+        if abs(gain) <= max(noise, 1e-4 * abs(findings.losses[metric][over].mean())):
+            return "no clear difference"
+        factor, unit = (1, " nats") if metric == "nll" else (100, " points") if classes else (1, "")
+        size = f"{_number(factor * abs(gain))} ± {_number(factor * noise)}{unit}"
+        return f"{'better' if gain > 0 else 'worse'} by {size}"
+
+    image = BytesIO()
+    plot(findings.sweeps.query("split == 'held_out'")).savefig(image, format="png", dpi=130)
+    validation = findings.sweeps.query("split == 'validation'")
+    templates = Environment(autoescape=True, undefined=StrictUndefined)
+    templates.filters["count_of"] = lambda rows: f"{len(rows):,}"
+    source = Path(__file__).with_name("report_template.html").read_text(encoding="utf-8")
+    return templates.from_string(source).render(
+        table=table,
+        findings=findings,
+        target=table.target.name,
+        classes=classes,
+        near=validation.lam[validation.nll <= validation.nll.min() + 0.01],
+        cap=1 if classes else CAP * table.target.scale,
+        confidence=f"{1 - DELTA:.0%}",
+        figure=base64.b64encode(image.getvalue()).decode(),
+        in_units=in_units,
+        comparison=comparison,
+        file_name=file_name,
+        seed=seed,
+        version=__version__,
+    )

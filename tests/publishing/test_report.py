@@ -1,0 +1,112 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from bs4 import BeautifulSoup
+from scipy.stats import binom
+
+import coldpac_utils as cp
+from coldpac_utils.data.cells import Spelling
+from coldpac_utils.data.user_table import load_user_table
+from coldpac_utils.experiments.table_study import study
+from coldpac_utils.publishing import PublishingError, report
+from coldpac_utils.publishing.cli import main
+from coldpac_utils.publishing.report_page import page
+
+HOSTILE = '=<b id="x">$\\frac{$ {{ 1 }} "\'é\\'
+NOISE = 5000
+
+
+def houses(count, seed):
+    rng = np.random.default_rng(seed)
+    area, town = rng.uniform(30, 200, count).round(1), rng.choice(["a", HOSTILE], count)
+    price = 1000 * area + 40_000 * (town == "a") + rng.normal(0, NOISE, count)
+    return pd.DataFrame({"area": area, "town": town, HOSTILE: price.round(2)})
+
+
+def arguments(folder):
+    return [
+        "report",
+        str(folder / "mes {maisons}.csv"),
+        "--target",
+        HOSTILE,
+        "--out",
+        str(folder / "out"),
+    ]
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("données")
+    houses(1200, 0).to_csv(folder / "mes {maisons}.csv", index=False)
+    assert main(arguments(folder)) == 0
+    return folder
+
+
+def test_the_predictor_is_calibrated_on_new_rows_and_within_its_guarantee(reported):
+    new, predictor = houses(3000, 1), cp.load_predictor(reported / "out")
+    found = predictor.predict(new.drop(columns=HOSTILE)[["town", "area"]].rename(columns=str.upper))
+    errors = (found.prediction - new[HOSTILE]).abs()
+    html = BeautifulSoup((reported / "out/report.html").read_bytes(), "html.parser")
+    promised = float(html.strong.text.split()[-1].replace(",", ""))
+    assert 0.7 * NOISE < errors.mean() < promised < 2.5 * NOISE
+    assert (errors < 2 * found.deviation).mean() == pytest.approx(0.95, abs=0.04)
+    new[:3].to_csv(reported / "new.csv", sep=";", decimal=",", index=False)
+    pd.testing.assert_frame_equal(predictor.predict(reported / "new.csv"), found[:3], rtol=1e-4)
+    with pytest.raises(ValueError, match=r"lack the column.*'town'"):
+        predictor.predict(new[["area"]])
+    table = pd.read_csv(reported / "out/results.csv")
+    best = table.loc[table.query("split == 'validation'").nll.idxmin()]
+    assert best.chosen and best.lam == predictor.posterior.lam and 0.8 < best.rmse / NOISE < 1.4
+
+
+def test_names_stay_text_and_the_page_needs_no_other_file(reported):
+    html = BeautifulSoup((reported / "out/report.html").read_bytes(), "html.parser")
+    assert html.h1.text == f"Predicting “{HOSTILE}”" and not html.select("b, script, link")
+    assert all(image["src"].startswith("data:") for image in html.select("img"))
+    assert "=" not in (reported / "out/results.csv").read_text()
+
+
+def test_a_failed_run_says_one_line_and_leaves_the_earlier_report(
+    reported, monkeypatch, capsys, snapshot
+):
+    before = snapshot(reported / "out")
+
+    def fail(jobs):
+        open(jobs[0].parameters["out"] + "/report.html", "w").close()
+        raise PublishingError("It failed.\nSee the log.")
+
+    monkeypatch.setattr(report, "execute", fail)
+    for extra in ([], ["--target", "nothing"], ["--seed", "-1"]):
+        assert main(arguments(reported) + extra) == 1
+        assert len(capsys.readouterr().err.splitlines()) == 1
+    assert snapshot(reported / "out") == before
+
+
+def test_a_users_own_file_is_not_replaced(tmp_path, capsys):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/results.csv").write_text("mine")
+    assert main(arguments(tmp_path)) == 1 and "results.csv" in capsys.readouterr().err
+    assert (tmp_path / "out/results.csv").read_text() == "mine"
+
+
+def test_the_classification_guarantee_is_of_the_saved_predictor(tmp_path):
+    rows = houses(600, 0)
+    rows.to_csv(tmp_path / "t.csv", index=False)
+    table = load_user_table(tmp_path / "t.csv", "town", None, Spelling(), 0)
+    findings, predictor = study(table, 0)
+    predictor.save(tmp_path)
+    held_out = rows.iloc[table.rows["held_out"]]
+    found = cp.load_predictor(tmp_path).predict(held_out)
+    assert list(found) == ["prediction", f"p({HOSTILE})", "p(a)", "p((other))"]
+    wrong = (found.prediction != held_out.town).sum()
+    assert binom.cdf(wrong, len(held_out), findings.guarantee) == pytest.approx(0.05)
+    assert max(findings.guarantee, findings.certified) < 0.1 < findings.gain("error", "trivial")[0]
+    assert "error rate on new rows is" in " ".join(page(table, findings, "t.csv", 0).split())
+
+    saved = json.loads((tmp_path / "predictor.json").read_text())
+    for change, message in (({"format_version": 2}, "Upgrade"), ({"target": {}}, "damaged")):
+        (tmp_path / "predictor.json").write_text(json.dumps(saved | change))
+        with pytest.raises(ValueError, match=message):
+            cp.load_predictor(tmp_path)
