@@ -16,7 +16,7 @@ document.querySelectorAll(".coldpac-sliders:not([data-ready])").forEach((root) =
   const note = add(root, "div", { style: row, "aria-live": "polite" });
 
   const controls = spec.controls.map((control) => {
-    const label = add(panel, "label", { style: "display:grid;flex:1 1 9rem;text-align:left" });
+    const label = add(panel, "label", { style: "display:grid;flex:1 1 9rem;align-content:end;text-align:left" });
     const title = add(label, "span", {}, control.label);
     const input = control.menu
       ? add(label, "select", { style: "color:#111;background:#fff" })
@@ -47,7 +47,7 @@ document.querySelectorAll(".coldpac-sliders:not([data-ready])").forEach((root) =
 
   function written(value) {
     const power = Math.round(Math.log10(value));
-    if (!(Math.abs(power) > 3)) return String(Number(value.toPrecision(3))).replace("-", "−");
+    if (!spec.lam_axis || Math.abs(power) <= 3) return String(Number(value.toPrecision(3))).replace("-", "−");
     return "10" + [...String(power)].map((c) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[c] ?? "⁻").join("");
   }
 
@@ -61,7 +61,7 @@ document.querySelectorAll(".coldpac-sliders:not([data-ready])").forEach((root) =
     [svg, legend].forEach((node) => node.replaceChildren());
     note.textContent = frame.note;
     if (!frame.lines.length) return;
-    const [left, right, top, bottom] = [58, Math.max(root.clientWidth, 240) - 14, 8, 255];
+    const [left, right, top, bottom] = [58, Math.max(root.clientWidth, 240) - 20, 8, 255];
     const x = axis(frame.x_range, spec.lam_axis, left, right, right > 450 ? 8 : 5);
     const y = axis(frame.y_range, frame.log, bottom, top, 6);
     const ink = { fill: "currentColor", "text-anchor": "middle" };
