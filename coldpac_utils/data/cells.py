@@ -137,9 +137,8 @@ def is_date(column: pd.Series) -> bool:
     present = filled(column)
     if not present.any() or (_each(column, _date_parts) != "")[present].mean() < MOSTLY:
         return False
-    return bool(
-        np.isfinite([_days(column, o) for o in (True, False)]).any(0)[present].mean() >= MOSTLY
-    )
+    readable = np.isfinite(_days(column, True)) | np.isfinite(_days(column, False))
+    return bool(readable[present].mean() >= MOSTLY)
 
 
 @dataclass(frozen=True)

@@ -83,8 +83,8 @@ def fit_for_bound(
         posterior = rescaled(start, n / len(part))
         steps = max(_FEWEST_STEPS, math.ceil(epochs * n / (batch_size * _ROUNDS)))
         # Variances that an earlier call learned are not free because they come back as numbers.
-        stated = prior_var.values() if isinstance(prior_var, Mapping) else [first_var]
-        choices = math.prod(choices_for_variance(v) or 1 for v in stated)  # type: ignore[arg-type]
+        stated: Any = prior_var.values() if isinstance(prior_var, Mapping) else [first_var]
+        choices = math.prod([choices_for_variance(variance) or 1 for variance in stated])
         suspect = not untrained and _predicts_well(start, few)
         for number in progress(range(_ROUNDS), "training", "round"):
             posterior, error = _best_nearby_lam(posterior, few, n, seed)

@@ -42,15 +42,16 @@ class Predictor:
         """Predict the target for a DataFrame, or a CSV or Excel file, with the same columns.
 
         Returns:
-            A row for each of `rows`, with ``prediction`` in the target's own units or labels. For
-            regression, ``deviation`` is the standard deviation of a new target around it. For
+            A table with the DataFrame's index, or the file's line numbers. ``prediction`` is in the
+            target's own units or labels. For regression,
+            ``deviation`` is the standard deviation of a new target around it. For
             classification, ``p(LABEL)`` is each class's probability.
         """
         if isinstance(rows, pd.DataFrame):
             sheet, index = Sheet(rows.astype(object).rename(columns=str), []), rows.index
         else:
             sheet = read_sheet(Path(rows), [rule.name for rule in self.features])
-            index = pd.RangeIndex(len(sheet.cells))
+            index = sheet.cells.index.rename("line")
         if not len(index):
             raise ValueError("rows is empty: give at least one row to predict.")
         own = Spelling().settled_by(Sheet(sheet.cells, []))

@@ -72,7 +72,9 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
             f"{name}_error": float((model(x).argmax(1) != y).float().mean())
             for name, (x, y) in (("train", data), ("test", test))
         }
-        quadratic = along_directions(model, *(t[:_PROBED_ROWS] for t in scored), seed)
+        quadratic = along_directions(
+            model, scored[0][:_PROBED_ROWS], scored[1][:_PROBED_ROWS], seed
+        )
     weights = sum(weight.numel() for weight in model.parameters())
     tables = {
         "networks": pd.DataFrame([{"weights": weights, "n": n} | errors]),

@@ -33,7 +33,7 @@ def units(
             dataset, classes = STUDIES[study]
             for route, settings in ROUTES[study].items():
                 config = {"study": study, "classes": classes, "route": route} | settings
-                config["passes"] *= scale.more_draws
+                config["passes"] = settings["passes"] * scale.more_draws
                 found.append(Unit("tight", "certificate", dataset, seed, config))
     return found
 

@@ -21,7 +21,7 @@ def proposition(example: Mapping[str, Any]) -> Sliders:
     """Proposition 1's terms around `example`, the arguments of `bounds.approximate`."""
 
     def frame(n: int, d: int, h: float, prior_var: float) -> Frame:
-        given = dict(
+        given: dict[str, Any] = dict(
             example, n=n, d=d, h=h, prior_var=prior_var, rss=example["rss"] * n / example["n"]
         )
         limit = bounds.approximate_lam_limit(

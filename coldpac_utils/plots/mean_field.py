@@ -60,10 +60,13 @@ def risk_complexity(points: pd.DataFrame) -> Figure:
         ax.fill_between([0, chance], [chance, 0], color="0.93", label="non-vacuous", zorder=0)
         ax.plot([0, chance], [chance, 0], color="0.5", linewidth=0.8)
         for family, label in list(FAMILIES.items())[1:]:
-            own, look = rows[rows.family == family], _LOOKS[family] | {"markersize": 3}
-            ax.plot(own.empirical, own.complexity, alpha=0.25, **look | {"linestyle": ""})
+            own, look = rows[rows.family == family], _LOOKS[family]
+            dots: dict[str, Any] = look | {"linestyle": "", "alpha": 0.25}
+            ax.plot(own.empirical, own.complexity, markersize=3, **dots)
             front = own[own.front].sort_values("empirical")
-            ax.plot(front.empirical, front.complexity, label=label, linewidth=1.1, **look)
+            ax.plot(
+                front.empirical, front.complexity, label=label, linewidth=1.1, markersize=3, **look
+            )
         ax.set(xlim=(0, chance), ylim=(0, min(1, 1.3 * chance)))
     return with_legend(figure, columns=4)
 

@@ -53,7 +53,8 @@ def test_the_predictor_is_calibrated_on_new_rows_and_within_its_guarantee(report
     assert 0.7 * NOISE < errors.mean() < promised < 2.5 * NOISE
     assert (errors < 2 * found.deviation).mean() == pytest.approx(0.95, abs=0.04)
     new[:3].to_csv(reported / "new.csv", sep=";", decimal=",", index=False)
-    pd.testing.assert_frame_equal(predictor.predict(reported / "new.csv"), found[:3], rtol=1e-4)
+    by_line = found[:3].set_axis(pd.Index([2, 3, 4], name="line"))
+    pd.testing.assert_frame_equal(predictor.predict(reported / "new.csv"), by_line, rtol=1e-4)
     with pytest.raises(ValueError, match=r"lack the column.*'town'"):
         predictor.predict(new[["area"]])
     table = pd.read_csv(reported / "out/results.csv")
