@@ -43,9 +43,8 @@ class Predictor:
 
         Returns:
             A table with the DataFrame's index, or the file's line numbers. ``prediction`` is in the
-            target's own units or labels. For regression,
-            ``deviation`` is the standard deviation of a new target around it. For
-            classification, ``p(LABEL)`` is each class's probability.
+            target's own units or labels. For regression, ``deviation`` is the standard deviation of
+            a new target around it. For classification, ``p(LABEL)`` is each class's probability.
         """
         if isinstance(rows, pd.DataFrame):
             sheet, index = Sheet(rows.astype(object).rename(columns=str), []), rows.index

@@ -104,7 +104,8 @@ def _levels_off(values: pd.DataFrame, metric: str) -> tuple[pd.Series, pd.Series
     see="classification-fig-error",
 )
 def error_levels_off(evidence: Evidence) -> Finding:
-    holds, fall, movement = _levels_off(evidence.medians("test_error", (*POSTERIORS,)), "error")
+    errors = evidence.medians("test_error", (*POSTERIORS,), collapsed=True)
+    holds, fall, movement = _levels_off(errors, "error")
     numbers = (
         f"It falls by {span(100 * fall, '.0f')} points, "
         f"and then moves by at most {100 * movement.max():.2f}."
@@ -168,10 +169,11 @@ def coldest_is_not_always_best(evidence: Evidence) -> Finding:
 
 
 def _named_regimes(evidence: Evidence, metric: str) -> Finding:
-    named = {case: regime for case, regime in _REGIMES.items() if evidence.has(case[0])}
+    chosen = evidence.chosen(metric)
+    named = {case: regime for case, regime in _REGIMES.items() if case in chosen.index}
     if not named:
         return _NOT_RUN
-    chosen = evidence.chosen(metric).loc[list(named)]
+    chosen = chosen.loc[list(named)]
     found = (
         f"{power(row.warmest_tie)} to {power(row.coldest_tie)} "
         f"({TITLES[study]}, {POSTERIORS[posterior]})"
@@ -179,7 +181,7 @@ def _named_regimes(evidence: Evidence, metric: str) -> Finding:
     )
     numbers = f"Tied for best: {'; '.join(found)}."
     if len(named) < len(_REGIMES):
-        numbers += f" The run has only {len(named)} of the {len(_REGIMES)} named cases."
+        numbers += f" The run can test only {len(named)} of the {len(_REGIMES)} named cases."
     return Finding(chosen.regime == list(named.values()), numbers)
 
 

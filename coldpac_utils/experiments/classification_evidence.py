@@ -12,6 +12,7 @@ from coldpac_utils.experiments.results import Results
 from coldpac_utils.experiments.verdicts import Finding
 
 _CASE = ["study", "posterior"]
+COLLAPSE = 0.2  # in error, above the MAP's
 _STANDARD = ("isotropic", "kfac")
 
 
@@ -40,10 +41,18 @@ class Evidence:
             trained_as_published(results),
         )
 
-    def cases(self, posteriors: tuple[str, ...] = _STANDARD) -> pd.DataFrame:
-        """Return the curves of the studies without augmentation."""
+    def cases(
+        self, posteriors: tuple[str, ...] = _STANDARD, collapsed: bool = False
+    ) -> pd.DataFrame:
+        """Return the curves of the studies without augmentation.
+
+        A posterior that stays far from the MAP at every λ has no best λ worth the name, and is
+        left out unless `collapsed`.
+        """
         rows = self.curves
-        return rows[~rows.study.str.endswith("_augmented") & rows.posterior.isin(posteriors)]
+        rows = rows[~rows.study.str.endswith("_augmented") & rows.posterior.isin(posteriors)]
+        excess = (rows.test_error - rows.map_error).groupby([rows.study, rows.posterior])
+        return rows if collapsed else rows[excess.transform("min") <= COLLAPSE]
 
     def has(self, *studies: str) -> bool:
         """Say whether each of these studies has a network that did not diverge."""
@@ -55,9 +64,11 @@ class Evidence:
             return Finding(cases, numbers)
         return Finding({}, f"{numbers} Settling this needs the paper's other sets.")
 
-    def medians(self, column: str, posteriors: tuple[str, ...] = _STANDARD) -> pd.DataFrame:
+    def medians(
+        self, column: str, posteriors: tuple[str, ...] = _STANDARD, collapsed: bool = False
+    ) -> pd.DataFrame:
         """Return a column's median over seeds, with a row per case and a column per λ."""
-        return self.cases(posteriors).pivot_table(column, _CASE, "lam", aggfunc="median")
+        return self.cases(posteriors, collapsed).pivot_table(column, _CASE, "lam", aggfunc="median")
 
     def chosen(self, metric: str, posteriors: tuple[str, ...] = _STANDARD) -> pd.DataFrame:
         """Return `summary.over_seeds`, by case."""

@@ -50,7 +50,7 @@ def study_panels(
 ) -> tuple[Figure, Iterator[tuple[Axes, pd.DataFrame]]]:
     """Return a figure with a panel per study, and each panel with its rows."""
     studies = list(table["study"].unique())
-    columns = min(len(studies), _COLUMNS)
+    columns = math.ceil(len(studies) / math.ceil(len(studies) / _COLUMNS))
     rows = math.ceil(len(studies) / columns)
     width, height = (8.2, 2.25) if rows > 1 else (min(4 + 1.8 * columns, 8.2), 3.5)
     figure, axes = style.panels(rows, columns, width=width, height=height)

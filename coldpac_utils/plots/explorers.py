@@ -8,6 +8,7 @@ import pandas as pd
 
 from coldpac_utils import bounds
 from coldpac_utils.plots import style
+from coldpac_utils.plots.classification import of
 from coldpac_utils.plots.classification_layout import POSTERIORS, power
 from coldpac_utils.plots.sliders import INK, Control, Frame, Line, Sliders
 
@@ -82,9 +83,7 @@ def sweeps(medians: pd.DataFrame, titles: Mapping[str, str]) -> Sliders:
     metrics = {"NLL": "nll", "error": "error", "ECE": "ece"}
 
     def frame(study: str, case: tuple[str, str], metric: str) -> Frame:
-        rows = medians[
-            (medians[["study", "posterior", "predictive"]] == (study, *case)).all(axis=1)
-        ]
+        rows = of(medians[medians.study == study], *case)
         if rows.empty:
             return Frame("This run has no such sweep.")
         looks = {

@@ -122,11 +122,12 @@ def test_a_run_in_which_all_diverged_says_so():
 
 def test_captions_state_the_reductions_that_apply_and_no_others():
     assert reductions(mock_run("cpu", ["mnist", "cifar10"])) == [
-        "WideResNet-22-1 for 30 epochs (not 22-4 for 300)",
         "5 seeds on MNIST, 2 seeds on CIFAR-10 (not 10)",
         "sweeps on 2,000 images a split",
         "20 draws (not 100)",
         "Monte Carlo curvature",
+        "WideResNet-22-1 with a strided stem and no dropout, after 10 epochs of Adam (not 22-4 "
+        "after 300 of SGD), with curvature from 2,000 images and fewer draws where they agree",
     ]
     assert reductions(mock_run("paper", ["cifar10"], [3])) == ["1 seed (not 10)"]
     assert caption(mock_run("paper", ["cifar10"]), "command").startswith("From a stored run")

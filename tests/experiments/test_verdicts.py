@@ -195,3 +195,10 @@ def test_no_claim_is_left_without_a_world():
         (regression_claims, tables(), TABLE_WORLDS),
     ):
         assert set(module.CLAIMS.judge(evidence).index) == {name for name, _, _ in worlds}
+
+
+def test_a_collapsed_posterior_is_judged_only_on_whether_its_error_falls():
+    curves = pd.concat([curve(posterior="isotropic"), curve(posterior="kfac", test_error=0.9)])
+    evidence = classification_claims.Evidence(curves.assign(map_error=0.2), None, None, [])
+    assert list(classification_claims.coldest_error_is_best(evidence).cases) == [True]
+    assert list(classification_claims.error_levels_off(evidence).cases) == [True, False]

@@ -62,16 +62,17 @@ def test_the_bound_and_the_test_error_share_one_axis():
 def test_every_figure_has_a_panel_per_study_and_one_legend(studies):
     results = mock_run("quick", studies)
     table = summary.curves(results)
-    for figure in (
-        plots.predictors(table, "ece"),
-        plots.pareto(summary.fronts(table)),
-        plots.reliability(summary.pooled_reliability(results)),
-        bound_plots.on_separate_axes(summary.bound_curves(results, 0.1), table),
-        bound_plots.informative_bounds(summary.bounds_by_prior(results), "prior_var"),
+    bounded = [study for study in studies if not study.endswith("_augmented")]
+    for figure, shown in (
+        (plots.predictors(table, "ece"), studies),
+        (plots.pareto(summary.fronts(table)), studies),
+        (plots.reliability(summary.pooled_reliability(results)), studies),
+        (bound_plots.on_separate_axes(summary.bound_curves(results, 0.1), table), bounded),
+        (bound_plots.informative_bounds(summary.bounds_by_prior(results), "prior_var"), bounded),
     ):
         figure.savefig(BytesIO(), dpi=20)
         titles = [ax.get_title() for ax in figure.axes if ax.get_title()]
-        assert titles == [TITLES[study] for study in studies]
+        assert titles == [TITLES[study] for study in shown]
         assert len(figure.legends) + sum(bool(ax.get_legend()) for ax in figure.axes) == 1
 
 
