@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -111,3 +112,11 @@ def test_the_classification_guarantee_is_of_the_saved_predictor(tmp_path):
         (tmp_path / "predictor.json").write_text(json.dumps(saved | change))
         with pytest.raises(ValueError, match=message):
             cp.load_predictor(tmp_path)
+
+
+def test_a_predictor_of_format_version_1_still_opens():
+    predictor = cp.load_predictor(Path(__file__).with_name("predictor-v1"))
+    found = predictor.predict(pd.DataFrame({"Town": ["Köln", "elsewhere"], "area": ["12,5", None]}))
+    # Its network is the sum of the two inputs, and its target has centre 100 and scale 10.
+    assert found.prediction.tolist() == pytest.approx([100 + 10 * (0.5 + 1), 100])
+    assert (found.deviation > 10).all()
