@@ -16,7 +16,7 @@ import coldpac_utils as cp
 LAMS = np.logspace(-2, 7, 20).tolist()
 FITTED_ON = 2000
 BATCHES = (32, 64, 128, 256, 512, 2048, 16384)
-AUTO = {"tolerance": 0.05, "max_draws": 32}
+AUTO = {"tolerance": 0.05, "max_draws": 24}
 
 
 def row(work, target, ours, theirs, setting, check, gap, allowed, *, scale=1.0):
