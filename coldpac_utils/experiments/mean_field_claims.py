@@ -73,7 +73,7 @@ def vi_is_marginal(evidence: Evidence) -> Finding:
 
 
 @CLAIMS.add(
-    "Poor optimisation is not the reason: the closed form does about as well as VI.",
+    "The closed form, which needs no optimiser, does about as well as VI.",
     where="Implied by Lemma 4.1",
     rule="The closed-form diagonal lowers VI's certificate by at most 5 points.",
     see="mean-field-fig-fronts",
