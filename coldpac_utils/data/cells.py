@@ -151,9 +151,10 @@ class Spelling:
     def settled_by(self, sheet: Sheet) -> Self:
         """Fill in what the sheet shows."""
         columns = [column for _, column in sheet.cells.items()]
-        marks = {mark for column in columns if is_numeric(column) for mark in _marks(_both(column))}
+        numeric = list(filter(is_numeric, columns))
+        marks = {mark for column in numeric for mark in _marks(_both(column))}
         if not marks and sheet.delimiter == ",":  # a bare 1.234 between commas is a decimal
-            grouped = any("," in str(cell) for c in columns if is_numeric(c) for cell in c.unique())
+            grouped = any("," in str(cell) for column in numeric for cell in column.unique())
             marks = set() if grouped else {"."}
         orders = {order for column in columns if is_date(column) for order in _orders(column)}
         return replace(

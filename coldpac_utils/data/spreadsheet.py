@@ -49,7 +49,8 @@ def read_sheet(path: Path, wanted: Collection[str]) -> Sheet:
     if path.stat().st_size > MOST_BYTES:
         raise ValueError(f"{path} is over {MOST_BYTES // 10**6} MB. Give a sample of its rows.")
     content, names = path.read_bytes(), set(map(folded, wanted))
-    if content.startswith(b"PK\x03\x04"):
+    is_workbook = content.startswith(b"PK\x03\x04")
+    if is_workbook:
         sheets = _worksheets(content, path)
         readers = {
             title: (lambda rows=rows: _filled(enumerate(rows(), 1))) for title, rows in sheets
@@ -70,14 +71,13 @@ def read_sheet(path: Path, wanted: Collection[str]) -> Sheet:
         way, place = max(scores, key=lambda key: scores[key][1])
         raise _no_such_column(path, wanted, tops[way][place][1])
     notes = [f"Skipped {place} line(s) above the header."] if place else []
-    is_text = not content.startswith(b"PK\x03\x04")
-    if not is_text and len(readers) > 1:
+    if is_workbook and len(readers) > 1:
         notes.append(f"Read the worksheet “{way}”, and no other.")
     try:
         cells = _frame(islice(readers[way](), place, None), notes)
     except csv.Error as error:
         raise ValueError(f"{path} has a broken quotation ({error}). Save it again.") from None
-    return Sheet(cells, notes, way if is_text else None)
+    return Sheet(cells, notes, None if is_workbook else way)
 
 
 def _text(content: bytes, path: Path) -> str:

@@ -91,9 +91,7 @@ def load_user_table(
 
 
 def _some(column: pd.Series) -> str:
-    return f"{len(column):,} row(s), such as line {column.index[0]} (“{column.iloc[0]}”),".rstrip(
-        ","
-    )
+    return f"{len(column):,} row(s), such as line {column.index[0]} (“{column.iloc[0]}”)"
 
 
 def _gaps(rule: Column, column: pd.Series, spelling: Spelling) -> str:

@@ -19,6 +19,7 @@ from coldpac_utils.posteriors.arguments import whole
 from coldpac_utils.posteriors.blocks import Block
 from coldpac_utils.posteriors.fit import fit, rescaled
 from coldpac_utils.posteriors.isolation import isolated, stream, unfused
+from coldpac_utils.posteriors.network import flatten
 from coldpac_utils.posteriors.posterior import Posterior
 
 _ROUNDS = 10
@@ -225,7 +226,7 @@ class _Descent:
                     place.grad = gradient.addcmul(pull, place.detach())
                 optimiser.param_groups[0]["lr"] = rate
                 optimiser.step()
-        mean = torch.cat([weight.flatten() for weight in weights(0.0).values()])
+        mean = flatten(weights(0.0).values())
         if not mean.isfinite().all():
             raise FloatingPointError("Training diverged. Scale the inputs, or lower step.")
         return mean

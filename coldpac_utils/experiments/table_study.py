@@ -46,8 +46,10 @@ def study(table: UserTable, seed: int) -> tuple[Findings, Predictor]:
     predictor = Predictor(posterior.at(lam), table.features, table.target, table.spelling)
 
     scale = table.target.scale
-    losses = _class_losses if classes else _regression_losses
-    by_row = losses(predictor, model, train[1], held_out, options)
+    if classes:
+        by_row = _class_losses(predictor, model, held_out, train[1])
+    else:
+        by_row = _regression_losses(predictor, model, held_out, options["noise_var"])
     ours = by_row["error"]["posterior"]
     if classes:
         guarantee = cp.bounds.holdout(int(ours.sum()), len(ours), delta=DELTA)
@@ -80,7 +82,7 @@ def study(table: UserTable, seed: int) -> tuple[Findings, Predictor]:
 
 
 def _class_losses(
-    predictor: Predictor, model: nn.Module, seen: torch.Tensor, rows: Any, _options: dict[str, Any]
+    predictor: Predictor, model: nn.Module, rows: Any, seen: torch.Tensor
 ) -> dict[str, pd.DataFrame]:
     x, y = rows[0], rows[1].numpy()
     averaged = predictor.from_inputs(x).drop(columns="prediction").to_numpy(float)
@@ -98,7 +100,7 @@ def _class_losses(
 
 
 def _regression_losses(
-    predictor: Predictor, model: nn.Module, _seen: torch.Tensor, rows: Any, options: dict[str, Any]
+    predictor: Predictor, model: nn.Module, rows: Any, noise_var: float
 ) -> dict[str, pd.DataFrame]:
     centre, scale = predictor.target.centre, predictor.target.scale
     x, y = rows[0], centre + scale * rows[1].double().numpy()
@@ -107,7 +109,7 @@ def _regression_losses(
         "posterior": (averaged.prediction.to_numpy(), averaged.deviation.to_numpy()),
         "map": (
             centre + scale * model(x).detach()[:, 0].double().numpy(),
-            scale * options["noise_var"] ** 0.5,
+            scale * noise_var**0.5,
         ),
         "trivial": (centre, scale),
     }
