@@ -67,7 +67,7 @@ class Averages:
             log_p = outputs.log_softmax(2)
             log_likelihood = log_p.gather(2, self.y.expand(*outputs.shape[:2], 1, -1))[:, :, 0]
             loss = (log_p.max(2).indices != self.y).to(outputs.dtype)
-            values = log_p.exp_()
+            values = outputs.softmax(2)  # exp is slow where it underflows
         else:
             values = outputs - self.y.T
             loss = values.square().sum(2) if values.shape[2] > 1 else values[:, :, 0].square()
@@ -114,8 +114,9 @@ class Averages:
             "gibbs_nll": _from_draws(gibbs_nll),
         }
         sums = self._sums[: members.shape[1]]
-        averages = ((row @ sums.flatten(1)).view_as(sums[0]) for row in members / counts[:, None])
+        shares = members / counts[:, None]
         if isinstance(self.likelihood, Categorical):
+            averages = ((row @ sums.flatten(1)).view_as(sums[0]) for row in shares)
             tops = [average.max(0) for average in averages]
             confidence = torch.stack([top.values for top in tops]).cpu().double()
             correct = torch.stack([top.indices == self.y for top in tops]).cpu()
@@ -125,9 +126,9 @@ class Averages:
                 value = calibration_gap(confidence[0].numpy(), correct[0].numpy())
                 found["ece"] = _from_replicates(_gaps(confidence, correct))._replace(value=value)
         else:
-            found["rmse"] = _from_replicates(
-                torch.stack([widened(average).square().mean().sqrt() for average in averages])
-            )
+            residuals = widened(sums.flatten(1))
+            shares, gram = shares.to(residuals), residuals @ residuals.T / residuals.shape[1]
+            found["rmse"] = _from_replicates((shares @ gram * shares).sum(1).clamp_min(0).sqrt())
             mse = _from_draws(gibbs_loss / self.y.shape[1])
             rmse = math.sqrt(mse.value)
             found["gibbs_rmse"] = Estimate(rmse, mse.se / (2 * rmse) if rmse else 0.0)

@@ -16,7 +16,6 @@ from coldpac_utils.evaluation.losses import BoundedLoss
 from coldpac_utils.evaluation.progress import progress
 from coldpac_utils.evaluation.sample import read_sample
 from coldpac_utils.posteriors.arguments import whole
-from coldpac_utils.posteriors.blocks import Block
 from coldpac_utils.posteriors.fit import fit, rescaled
 from coldpac_utils.posteriors.isolation import isolated, stream, unfused
 from coldpac_utils.posteriors.network import flatten
@@ -158,13 +157,6 @@ def _with_learned_variances(posterior: Posterior) -> tuple[Posterior, int]:
     return posterior.at(posterior.lam, prior_var=variances), choices
 
 
-def _from_basis(block: Block, coordinates: Tensor) -> Tensor:
-    """`Block.from_basis`, differentiable."""
-    if block.right is not None:
-        coordinates = coordinates @ block.right.T
-    return coordinates if block.left is None else block.left @ coordinates
-
-
 class _Descent:
     """Adam on the mean, in coordinates where the posterior is a standard normal.
 
@@ -207,9 +199,8 @@ class _Descent:
                 names, blocks, places, deviations, strict=True
             ):
                 drawn = place + noise * torch.randn(block.shape, generator=generator).to(place)
-                found[name] = priors[name] + _from_basis(block, drawn * deviation).view_as(
-                    priors[name]
-                )
+                shift = block.from_basis((drawn * deviation)[None])
+                found[name] = priors[name] + shift.reshape(priors[name].shape)
             return found
 
         optimiser = torch.optim.Adam(places, betas=(0.9, 0.99), eps=1e-15)

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from coldpac_utils.evaluation.losses import ERROR, BoundedLoss
 from coldpac_utils.evaluation.progress import progress
-from coldpac_utils.posteriors.fast_forward import prefer_channels_last
 from coldpac_utils.posteriors.independent import PerExampleNoise, WholeDraws, weights_drawn
 from coldpac_utils.posteriors.isolation import stream
 from coldpac_utils.posteriors.layers import Layers, with_exact_layers
 from coldpac_utils.posteriors.network import widened
 from coldpac_utils.posteriors.posterior import Posterior
+from coldpac_utils.posteriors.quicken import quicken
 
 
 def affordable_draws(posterior: Posterior, x: Tensor) -> int:
@@ -63,7 +63,7 @@ def gibbs_risk(
     """
     draws, per_draw = cover(len(x), least_draws)
     network = posterior.network.holding(posterior.mean)
-    prefer_channels_last(network, x)
+    quicken(network, x)
     step = max(1, 2 * network.batch_size(x) // per_draw)
 
     def measure(layers: Layers) -> float:

@@ -13,12 +13,11 @@ from coldpac_utils.bounds.checks import positive
 from coldpac_utils.evaluation.averages import Averages, Estimate
 from coldpac_utils.evaluation.progress import progress
 from coldpac_utils.posteriors.arguments import positive_grid, whole
-from coldpac_utils.posteriors.head import HeadAveragedPredictive
 from coldpac_utils.posteriors.isolation import isolated
 from coldpac_utils.posteriors.likelihoods import Gaussian
 from coldpac_utils.posteriors.linearised import GaussianPredictive
 from coldpac_utils.posteriors.posterior import Posterior, require_posterior
-from coldpac_utils.posteriors.predict import Predictive, overflow_error, predictive_for
+from coldpac_utils.posteriors.predict import overflow_error, predictive_for
 
 _FIRST_LOOK = 4  # the fewest draws that give the half-samples anything to compare
 
@@ -66,16 +65,11 @@ def sweep(
     )
     stop_at = positive("tolerance", tolerance) if automatic else None
     whole("seed", seed, least=0)
-    if batch_size is not None:
-        batch_size = whole("batch_size", batch_size)
     likelihood = posterior.network.likelihood
     rows = []
     with isolated():
         x, y = posterior.network.examples(data)
-        source: Predictive | HeadAveragedPredictive | None = None
-        if automatic and predictive == "sampled":
-            source = HeadAveragedPredictive.if_exact(posterior, x, batch_size)
-        source = source or predictive_for(posterior, x, lams, predictive, batch_size)
+        source = predictive_for(posterior, x, lams, predictive, batch_size, average_head=automatic)
         for lam in progress(lams, "sweep", "λ"):
             tempered = posterior.at(lam)
             if isinstance(source, GaussianPredictive) and isinstance(likelihood, Gaussian):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from coldpac_utils.posteriors.kernels import linear
+from coldpac_utils.posteriors.kernels import batched_product, linear
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +50,14 @@ class Block:
         return self.total(torch.where(x < 1e-4, series, x.log1p() - x / (1 + x))) / 2
 
     def from_basis(self, coordinates: Tensor) -> Tensor:
+        """Turn (draws, rows, columns) coordinates into weights."""
         if self.right is not None:
             coordinates = linear(coordinates, self.right)
-        return coordinates if self.left is None else linear(coordinates.mT, self.left).mT
+        if self.left is None:
+            return coordinates
+        if self.shape[1] == 1:  # then the draws together make one product
+            return linear(coordinates.mT, self.left).mT
+        return batched_product(self.left.expand(len(coordinates), -1, -1), coordinates)
 
     def to_basis(self, weights: Tensor) -> Tensor:
         if self.right is not None:

@@ -2,95 +2,130 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
 
 from coldpac_utils.posteriors.blocks import Block
 from coldpac_utils.posteriors.gradients import Factored, Gradient
-from coldpac_utils.posteriors.kernels import batched_product, linear
+from coldpac_utils.posteriors.kernels import batched_product, joined, linear
 from coldpac_utils.posteriors.network import working_floats
+from coldpac_utils.posteriors.pairs import pair_count, pair_indices, pair_products
 
-_CHUNK = 2**12  # weights whose pairwise products fit in a core's cache
-
-
-def _pair_products(rows: Tensor) -> Tensor:
-    """rows[:, i] * rows[:, j] for i ≤ j, in the order of torch.triu_indices."""
-    width = rows.shape[1]
-    products = rows.new_empty(len(rows), width * (width + 1) // 2, *rows.shape[2:])
-    for i, target in enumerate(products.split(list(range(width, 0, -1)), dim=1)):
-        torch.mul(rows[:, i:], rows[:, i : i + 1], out=target)
-    return products
+# Picking out the nonzero terms pays while they are few, and each row still has a product's worth.
+_MOST_LIVE_SHARE = 1 / 3
+_LEAST_ROW_PRODUCT = 2**20
 
 
 class BlockCovariance:
-    """Maps a batch's gradients to (examples, outputs, outputs, λ)."""
+    """Maps a batch's gradients to (examples, pairs of outputs, λ)."""
 
     def __init__(self, block: Block, lams: Sequence[float], like: Tensor) -> None:
         self._block, self._lams, self._like = block, lams, like
-        self._chunk = _CHUNK if like.is_cpu else 64 * _CHUNK
-        self._left, self._right = (
-            None if basis is None else basis.T.contiguous() for basis in (block.left, block.right)
-        )
+        self._floats = working_floats(like.device)
 
-    def _variances(self, axis: int) -> Tensor:
+    def _stacked_variances(self) -> Tensor:
         block = self._block
         each = [block.variance(lam).to(self._like).expand(block.shape) for lam in self._lams]
-        return torch.stack(each, dim=axis)
+        return torch.stack(each).permute(1, 2, 0)
 
     @cached_property
-    def _variances_by_row(self) -> Tensor:
-        return self._variances(1).flatten(0, 1)  # (rows × λ, columns)
+    def _variances(self) -> Tensor:
+        return self._stacked_variances().contiguous()  # (rows, columns, λ)
 
     @cached_property
-    def _variances_by_chunk(self) -> list[Tensor]:
-        return [part.contiguous() for part in self._variances(0).flatten(1).split(self._chunk, 1)]
+    def _variances_by_column(self) -> Tensor:
+        return self._stacked_variances().transpose(0, 1).flatten(1)  # (columns, rows × λ)
 
     def __call__(self, gradients: list[Gradient]) -> Tensor:
         block, gradient = self._block, gradients[0]
         is_layer = len(gradients) == 1 and isinstance(gradient, Factored)
         if not isinstance(gradient, Factored) or not is_layer or gradient.shape != block.shape:
             dense = torch.cat([g.dense() if isinstance(g, Factored) else g for g in gradients], 2)
-            rotated = block.to_basis(dense.reshape(*dense.shape[:2], *block.shape))
-            return self._by_output_pairs(rotated.flatten(2))
+            rotated = block.to_basis(dense.reshape(*dense.shape[:2], *block.shape)).flatten(2)
+            count = max(1, self._floats // (pair_count(dense.shape[1]) * block.size))
+            return joined([self._by_output_pairs(part) for part in rotated.split(count)])
         # Rotating the two factors is far cheaper than rotating their product.
         upstream, inputs = gradient.upstream, gradient.inputs
         gradient = Factored(
-            upstream if self._left is None else linear(upstream, self._left),
-            inputs if self._right is None else linear(inputs, self._right),
+            upstream if block.left is None else linear(upstream, block.left.T),
+            inputs if block.right is None else linear(inputs, block.right.T),
         )
-        if gradient.positions <= upstream.shape[2]:
-            floats = math.comb(gradient.positions + 1, 2) * len(self._variances_by_row)
-            return torch.cat([self._by_position_pairs(piece) for piece in gradient.pieces(floats)])
-        return torch.cat([self._by_output_pairs(piece.dense()) for piece in gradient.pieces()])
+        if gradient.positions <= (width := upstream.shape[1]):
+            pieces = gradient.pieces(pair_count(gradient.positions) * math.ceil(block.shape[1] / 4))
+            return joined([self._by_position_pairs(piece) for piece in pieces])
+        pieces = gradient.pieces(pair_count(width) * block.size)
+        return joined([self._by_output_pairs(piece.dense()) for piece in pieces])
 
     def _by_output_pairs(self, jacobian: Tensor) -> Tensor:
         """Σ_w J[c, w] J[c', w] v[w], from the (examples, outputs, weights) rotated Jacobian."""
-        parts = zip(jacobian.split(self._chunk, 2), self._variances_by_chunk, strict=True)
-        packed = torch.stack([linear(_pair_products(part), v) for part, v in parts]).sum(0)
-        examples, width, _ = jacobian.shape
-        i, j = torch.triu_indices(width, width, device=jacobian.device)
-        full = packed.new_empty(examples, width, width, len(self._lams))
-        full[:, i, j] = full[:, j, i] = packed
-        return full
+        chunk = self._floats // pair_count(jacobian.shape[1])
+        variances = self._variances.flatten(0, 1)
+        parts = zip(jacobian.split(chunk, 2), variances.split(chunk), strict=True)
+        return reduce(torch.add, (linear(pair_products(part), v.T) for part, v in parts))
 
     def _by_position_pairs(self, gradient: Factored) -> Tensor:
         """The same without the Jacobian, for a layer with few positions.
 
         In the basis the layer's output rows are independent. So find each row's covariance
-        between positions, which is one matrix product for the whole batch, and carry that forward.
+        between positions, and carry that forward to the outputs.
         """
-        examples, positions, width, _ = gradient.upstream.shape
-        i, j = torch.triu_indices(positions, positions, device=gradient.inputs.device)
-        products = _pair_products(gradient.inputs) * (1 - (i == j) / 2)[:, None]
-        between = linear(products, self._variances_by_row).reshape(examples, -1, len(self._lams))
-        upstream = gradient.upstream.transpose(1, 2)
-        count = max(1, working_floats(between.device) // (2 * width**2 * between.shape[1]))
-        halves = []
-        for part, covariance in zip(upstream.split(count), between.split(count), strict=True):
-            first, second = (part.index_select(2, at).flatten(2) for at in (i, j))
-            outer = (first[:, :, None] * second[:, None]).flatten(1, 2)
-            halves.append(batched_product(outer, covariance))
-        half = torch.cat(halves).reshape(examples, width, width, -1)
-        return half + half.transpose(1, 2)
+        upstream, (rows, columns) = gradient.upstream, gradient.shape
+        i, j = pair_indices(gradient.positions, upstream.device)
+        # Adding the transpose will count the diagonal twice.
+        products = pair_products(gradient.inputs).mul_((1 - (i == j) / 2)[:, None])
+        if (live := _live_terms(gradient, columns * len(self._lams))) is not None:
+            half = self._live_half(upstream, products, live)
+        else:
+            count = max(1, self._floats // (products.shape[1] * rows * len(self._lams)))
+            half = joined(list(map(self._dense_half, upstream.split(count), products.split(count))))
+        half = half.unflatten(1, (upstream.shape[1], -1))
+        c, d = pair_indices(upstream.shape[1], half.device)
+        return half[:, c, d] + half[:, d, c]
+
+    def _dense_half(self, upstream: Tensor, products: Tensor) -> Tensor:
+        """(examples, outputs², λ), with each pair of positions taken in one order."""
+        examples, width, positions, _ = upstream.shape
+        between = linear(products, self._variances_by_column.T).view(examples, -1, len(self._lams))
+        i, j = pair_indices(positions, upstream.device)
+        first, second = (upstream.flatten(0, 1).index_select(1, at) for at in (i, j))
+        first, second = first.view(examples, width, 1, -1), second.view(examples, 1, width, -1)
+        count = max(1, self._floats // (2 * width**2 * between.shape[1]))
+        parts = zip(first.split(count), second.split(count), between.split(count), strict=True)
+        return joined([batched_product((a * b).flatten(1, 2), part) for a, b, part in parts])
+
+    def _live_half(self, upstream: Tensor, products: Tensor, live: Tensor) -> Tensor:
+        """`_dense_half` from the `live` terms alone: first row by row, then example by example."""
+        _, width, positions, rows = upstream.shape
+        row, example, pair = live.permute(2, 0, 1).nonzero().unbind(1)
+        products, counts = products.flatten(0, 1), live.sum((0, 1)).tolist()
+        between = products.new_empty(len(row), len(self._lams))
+        for at, variances, target in zip(
+            (example * live.shape[1] + pair).split(counts),
+            self._variances,
+            between.split(counts),
+            strict=True,
+        ):
+            torch.mm(products.index_select(0, at), variances, out=target)
+        order, counts = example.int().argsort(stable=True), live.sum((1, 2)).tolist()
+        start, pair = (example * (positions * rows) + row)[order], pair[order]
+        by_output = upstream.transpose(0, 1).flatten(1)
+        first, second = (
+            by_output.gather(1, (start + (at * rows)[pair]).expand(width, -1)).split(counts, 1)
+            for at in pair_indices(positions, upstream.device)
+        )
+        parts = zip(first, second, between.index_select(0, order).split(counts), strict=True)
+        return torch.stack([(a[:, None] * b).flatten(0, 1) @ part for a, b, part in parts])
+
+
+def _live_terms(gradient: Factored, term_cost: int) -> Tensor | None:
+    """Which (example, pair of positions, row) have a gradient, if ReLUs leave few that do."""
+    if not gradient.upstream.is_cpu or gradient.positions == 1:
+        return None
+    active = gradient.upstream.abs().sum(1) != 0
+    i, j = pair_indices(gradient.positions, active.device)
+    live = active.index_select(1, i) & active.index_select(1, j)
+    count = int(live.count_nonzero())
+    worthwhile = count * term_cost >= _LEAST_ROW_PRODUCT * live.shape[2]
+    return live if worthwhile and count <= _MOST_LIVE_SHARE * live.numel() else None

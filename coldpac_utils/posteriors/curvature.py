@@ -30,13 +30,16 @@ def _squares(gradient: Gradient) -> Tensor:
 def _squared_norm(gradient: Gradient) -> Tensor:
     """The sum of `_squares`. With few positions, ‖Uᵀ A‖² = ⟨U Uᵀ, A Aᵀ⟩ is cheaper."""
     if isinstance(gradient, Factored):
-        upstream, inputs = gradient.upstream.flatten(2), gradient.inputs
-        rows, columns = upstream.shape[2], inputs.shape[2]
+        rows, columns = gradient.upstream[0, :, 0].numel(), gradient.inputs.shape[2]
         if gradient.positions * (rows + columns) < rows * columns:
-            return (
-                batched_product(upstream, upstream.mT) * batched_product(inputs, inputs.mT)
-            ).sum()
+            pieces = gradient.pieces(gradient.positions * (rows + columns))
+            return torch.stack([_gram_product(piece) for piece in pieces]).sum()
     return _squares(gradient).sum()
+
+
+def _gram_product(gradient: Factored) -> Tensor:
+    upstream, inputs = gradient.upstream.transpose(1, 2).flatten(2), gradient.inputs
+    return (batched_product(upstream, upstream.mT) * batched_product(inputs, inputs.mT)).sum()
 
 
 def _directions(network: Network, x: Tensor, mc_samples: int | None, seed: int) -> Directions:

@@ -1,7 +1,6 @@
 """Rewrites a model for many forward passes, and keeps a rewrite only if its outputs agree."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch.nn import functional
 
 from coldpac_utils.posteriors import kernels
 from coldpac_utils.posteriors.network import Network, first_rows, flatten
+from coldpac_utils.posteriors.quicken import agreeing, is_plain, quicken, set_layout
 
 
 def plain_module(node: fx.Node, root: nn.Module, kind: type) -> Any:
@@ -18,8 +18,7 @@ def plain_module(node: fx.Node, root: nn.Module, kind: type) -> Any:
     if node.op != "call_module" or len(node.args) != 1:
         return None
     module = root.get_submodule(str(node.target))
-    hooked = module._forward_hooks or module._forward_pre_hooks
-    return module if type(module) is kind and not hooked else None
+    return module if is_plain(module, kind) else None
 
 
 def _is_relu(node: fx.Node, root: nn.Module) -> bool:
@@ -89,33 +88,6 @@ def _rewritten(model: nn.Module) -> nn.Module:
     return traced
 
 
-def _set_layout(model: nn.Module, layout: torch.memory_format) -> None:
-    for module in model.modules():
-        if isinstance(module, nn.Conv2d) and isinstance(module.weight, nn.Parameter):
-            # A copy, since .to() leaves the strides of a one-channel kernel as they are.
-            module.weight.data = module.weight.data.clone(memory_format=layout)
-
-
-def _agrees(build: Callable[[], Network], probe: Tensor, expected: Tensor) -> Network | None:
-    slack = 1e3 * torch.finfo(expected.dtype).eps * float(expected.abs().max())
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            candidate = build()
-        return candidate if torch.allclose(candidate(probe), expected, 0, slack) else None
-    except Exception:  # the user's code may fail in any way on proxies or another layout
-        return None
-
-
-def prefer_channels_last(network: Network, x: Tensor) -> None:
-    """Switch a CPU network's convolutions to the quicker layout, if the model can take it."""
-    if x.is_cpu:  # cuDNN's full-precision kernels are written for the default layout
-        probe = first_rows(x, 5)
-        expected = network(probe)
-        _set_layout(network.model, torch.channels_last)
-        if _agrees(lambda: network, probe, expected) is None:
-            _set_layout(network.model, torch.contiguous_format)
-
-
 def fast_forward(network: Network, x: Tensor, draw: Tensor) -> Network:
     """A quicker stand-in for `network` that follows in-place changes to its weights.
 
@@ -133,11 +105,11 @@ def fast_forward(network: Network, x: Tensor, draw: Tensor) -> Network:
         finally:
             network.hold(draw)
 
-    _set_layout(network.model, torch.channels_last if x.is_cpu else torch.contiguous_format)
-    if quick := _agrees(build, probe, expected):
+    set_layout(network.model, quick=x.is_cpu, dense=True)
+    if quick := agreeing(build, probe, expected):
         return quick
-    _set_layout(network.model, torch.contiguous_format)
-    prefer_channels_last(network, x)
+    set_layout(network.model, quick=False, dense=True)
+    quicken(network, x)
     return network
 
 

@@ -13,12 +13,12 @@ from coldpac_utils.posteriors.behaviour import check_weights
 from coldpac_utils.posteriors.curvature import STRUCTURES, fit_blocks
 from coldpac_utils.posteriors.evidence import evidence_optimal_variance
 from coldpac_utils.posteriors.examples import read_examples, row_hashes
-from coldpac_utils.posteriors.fast_forward import prefer_channels_last
 from coldpac_utils.posteriors.history import history_of
 from coldpac_utils.posteriors.isolation import isolated
 from coldpac_utils.posteriors.likelihoods import likelihood_named
 from coldpac_utils.posteriors.network import Network, flatten, private_copy
 from coldpac_utils.posteriors.posterior import Posterior, variances_by_name
+from coldpac_utils.posteriors.quicken import quicken
 
 
 def fit(
@@ -82,7 +82,7 @@ def fit(
         given_x, given_y = read_examples(data)
         x, y = network.checked(given_x, given_y)
         working = network.holding(mean)
-        prefer_channels_last(working, x)
+        quicken(working, x)
         summed_nll = _summed_nll(working, x, y, batch_size)
         blocks = fit_blocks(
             working, x, structure, mc_samples=mc_samples, seed=seed, batch_size=batch_size

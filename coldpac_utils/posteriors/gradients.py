@@ -27,7 +27,7 @@ Directions = Callable[[Tensor, slice], Tensor]
 class Factored:
     """A weight's gradients, Σ over positions of upstream ⊗ inputs, not yet multiplied out."""
 
-    upstream: Tensor  # (examples, positions, directions, rows)
+    upstream: Tensor  # (examples, directions, positions, rows)
     inputs: Tensor  # (examples, positions, columns)
 
     @property
@@ -40,14 +40,12 @@ class Factored:
 
     def dense(self) -> Tensor:
         """(examples, directions, weights)."""
-        examples, _, directions, _ = self.upstream.shape
-        return batched_product(self.upstream.flatten(2).mT, self.inputs).reshape(
-            examples, directions, -1
-        )
+        products = batched_product(self.upstream.mT.flatten(1, 2), self.inputs)
+        return products.reshape(*self.upstream.shape[:2], -1)
 
     def pieces(self, floats: int | None = None) -> Iterator["Factored"]:
         """Runs of examples small enough to work on, at `floats` each or else as dense gradients."""
-        floats = floats or self.upstream[0, 0].numel() * self.inputs.shape[2]
+        floats = floats or self.upstream[0, :, 0].numel() * self.inputs.shape[2]
         count = max(1, working_floats(self.inputs.device) // floats)
         return map(Factored, self.upstream.split(count), self.inputs.split(count))
 
@@ -73,14 +71,14 @@ def _factored(
     multiplied = {prefix for prefix, seen in inputs.items() if seen.shape[1] > seen.shape[2]}
     weights, biases = {}, {}
     for prefix, seen in inputs.items():
-        per_direction = (vectors.shape[1], len(layers[prefix].weight))
-        weights[prefix] = seen.new_empty(len(x), min(seen.shape[1:]), *per_direction)
-        biases[prefix] = seen.new_empty(len(x), *per_direction)
+        rows = len(layers[prefix].weight)
+        weights[prefix] = seen.new_empty(*vectors.shape[:2], min(seen.shape[1:]), rows)
+        biases[prefix] = seen.new_empty(*vectors.shape[:2], rows)
     for k, vector in enumerate(vectors.unbind(1) if layers else ()):
         found = torch.autograd.grad(outputs, list(edges.values()), vector, retain_graph=True)
         for prefix, upstream in zip(edges, map(by_position, found), strict=True):
             biases[prefix][:, k] = upstream.sum(1)
-            weights[prefix][:, :, k] = (
+            weights[prefix][:, k] = (
                 inputs[prefix].mT @ upstream if prefix in multiplied else upstream
             )
     gradients: dict[str, Gradient] = {}
@@ -88,7 +86,7 @@ def _factored(
         if kind == "bias":
             gradients[name] = biases[prefix]
         elif prefix in multiplied:
-            gradients[name] = weights[prefix].permute(0, 2, 3, 1).flatten(2)
+            gradients[name] = weights[prefix].mT.flatten(2)
         else:
             gradients[name] = Factored(weights[prefix], inputs[prefix])
     return outputs.detach(), vectors, gradients

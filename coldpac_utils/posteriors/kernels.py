@@ -30,19 +30,29 @@ def _has_onednn() -> bool:
 
 
 def _suits_onednn(x: Tensor) -> bool:
-    """torch sends float32 products to a BLAS that skips AVX-512 on some processors."""
-    return x.is_cpu and x.dtype == torch.float32 and _has_onednn()
+    """torch sends float32 products to a BLAS that skips AVX-512 on some processors.
+
+    oneDNN's product has no derivative, so it serves only while gradients are off.
+    """
+    return x.is_cpu and x.dtype == torch.float32 and not torch.is_grad_enabled() and _has_onednn()
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    # oneDNN reads a matrix by rows or by columns, but not with gaps.
+    weight = weight if weight.T.is_contiguous() else weight.contiguous()
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "relu" if relu else "none", [], "")
 
 
+def by_columns(weight: Tensor) -> Tensor:
+    """The same matrix, stored so that `linear` need not transpose it at every call."""
+    return weight.T.contiguous().T
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    """x · weightᵀ + bias, optionally rectified. Not differentiable."""
+    """x · weightᵀ + bias, optionally rectified."""
     large = x.numel() * len(weight) >= _SMALL_PRODUCT
     if large and x.ndim > 1 and _suits_onednn(x):
-        return _onednn(x, weight.contiguous(), bias, relu)
+        return _onednn(x, weight, bias, relu)
     outputs = functional.linear(x, weight, bias)
     return outputs.relu_() if relu else outputs
 
@@ -51,12 +61,12 @@ def batched_product(left: Tensor, right: Tensor) -> Tensor:
     """torch.bmm, by oneDNN where each product is large enough to repay a call of its own."""
     if left[0].numel() * right.shape[2] < 8 * _SMALL_PRODUCT or not _suits_onednn(left):
         return left @ right
-    # oneDNN reads a matrix by rows or by columns, but not with gaps.
-    right = right if right[0].T.is_contiguous() else right.contiguous()
-    products = left.new_empty(len(left), left.shape[1], right.shape[2])
-    for a, b, product in zip(left, right, products, strict=True):
-        product.copy_(_onednn(a, b.T))
-    return products
+    return joined([_onednn(a, b.T)[None] for a, b in zip(left, right, strict=True)])
+
+
+def joined(parts: list[Tensor]) -> Tensor:
+    """torch.cat, without its copy of a single part."""
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 def halving_max_pool(x: Tensor) -> Tensor:
@@ -70,4 +80,4 @@ def pooled_convolution(layer: torch.nn.Conv2d, x: Tensor) -> Tensor:
     """A convolution and 2 × 2 max-pooling, on as many images at a time as fit in the cache."""
     floats = layer.out_channels * x.shape[-2] * x.shape[-1]
     parts = x.tensor_split(math.ceil(len(x) * floats / CACHE_FLOATS))
-    return torch.cat([halving_max_pool(layer(part)) for part in parts if len(part)])
+    return joined([halving_max_pool(layer(part)) for part in parts if len(part)])

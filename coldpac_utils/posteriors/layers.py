@@ -4,6 +4,7 @@ Every fast path rests on that identity. It needs a plain dense or convolutional 
 each example once, as one row, and whose parameters are used nowhere else.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ from coldpac_utils.posteriors.network import Network, first_rows
 Layer = nn.Linear | nn.Conv2d
 Layers = dict[str, Layer]  # by the prefix of their parameters' names, such as "fc."
 Result = TypeVar("Result")
+_SMALL_KERNEL = 9
 
 
 class IrregularLayer(Exception):
@@ -154,8 +156,19 @@ def patches(layer: Layer, inputs: Tensor) -> Tensor:
     for axis in (0, 1):
         span = layer.dilation[axis] * (layer.kernel_size[axis] - 1) + 1
         padded = padded.unfold(2 + axis, span, layer.stride[axis])
-    windows = padded[..., :: layer.dilation[0], :: layer.dilation[1]]
-    return windows.permute(0, 2, 3, 1, 4, 5).reshape(len(inputs), -1, layer.weight[0].numel())
+    windows = padded[..., :: layer.dilation[0], :: layer.dilation[1]].permute(0, 2, 3, 1, 4, 5)
+    found = windows.new_empty(windows.shape)
+    if inputs.is_cpu and math.prod(layer.kernel_size) <= _SMALL_KERNEL:
+        # One copy would loop innermost over the kernel's few columns, at a third of the speed.
+        for target, source in zip(_by_offset(found), _by_offset(windows), strict=True):
+            target.copy_(source)
+    else:
+        found.copy_(windows)
+    return found.view(len(inputs), -1, layer.weight[0].numel())
+
+
+def _by_offset(windows: Tensor) -> list[Tensor]:
+    return [column for row in windows.unbind(-2) for column in row.unbind(-1)]
 
 
 def by_position(outputs: Tensor) -> Tensor:

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from coldpac_utils.posteriors.covariance import BlockCovariance
-from coldpac_utils.posteriors.fast_forward import prefer_channels_last
 from coldpac_utils.posteriors.gradients import each_batch
-from coldpac_utils.posteriors.isolation import stream, unfused
+from coldpac_utils.posteriors.isolation import unfused
 from coldpac_utils.posteriors.layers import Layers, with_exact_layers
 from coldpac_utils.posteriors.likelihoods import Categorical
+from coldpac_utils.posteriors.noise import SharedNoise
+from coldpac_utils.posteriors.pairs import symmetric
+from coldpac_utils.posteriors.quicken import quicken
 from coldpac_utils.posteriors.sampled import Sampler
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 # A covariance per example and λ grows with the square of the outputs; past this, draw instead.
 MAX_COVARIANCE_WIDTH = 24
+_TOGETHER = 4  # draws
 
 
 def _cholesky(covariance: Tensor) -> Tensor:
@@ -42,7 +45,7 @@ class GaussianPredictive:
         self, posterior: "Posterior", x: Tensor, lams: Sequence[float], batch_size: int | None
     ) -> None:
         network = posterior.network.holding(posterior.mean)
-        prefer_channels_last(network, x)
+        quicken(network, x)
         relative = isinstance(network.likelihood, Categorical)
         shares = {block: BlockCovariance(block, lams, posterior.mean) for block in posterior.blocks}
 
@@ -67,17 +70,17 @@ class GaussianPredictive:
                 "The linearised variances are NaN or infinite. Scale the inputs as in training, "
                 "use a smaller prior_var, or convert the model with model.double()."
             )
-        self.covariances = dict(zip(lams, covariances.unbind(3), strict=True))
+        self.covariances = dict(zip(lams, map(symmetric, covariances.unbind(2)), strict=True))
+        width = self.covariances[lams[0]].shape[1]
+        self._noise = SharedNoise("outputs", (1, width, _TOGETHER, 1, len(x)), self.mean)
 
     def outputs(self, posterior: "Posterior", seed: int) -> Iterator[Tensor]:
         """Endless draws with each example's exact marginal. Examples get independent noise."""
         # With the examples last, the many tiny triangular products become a few long vector ones.
         root = _cholesky(self.covariances[posterior.lam]).permute(2, 1, 0).contiguous()
-        width, examples = len(root), len(self.mean)
-        generator = stream(seed, "outputs", root.device)
-        while True:
-            noise = root.new_empty(width, 4, 1, examples).normal_(generator=generator)
-            draws = self.mean.T.repeat(4, 1, 1)
+        width, mean = len(root), self.mean.T.contiguous()
+        for [noise] in self._noise.batches(seed):
+            draws = mean.repeat(_TOGETHER, 1, 1)
             for j in range(width):
                 draws[:, j:width].addcmul_(noise[j], root[j, j:])
             yield from draws.mT

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from coldpac_utils.posteriors.arguments import one_of, whole
 from coldpac_utils.posteriors.examples import as_tensor
+from coldpac_utils.posteriors.head import HeadAveragedPredictive
 from coldpac_utils.posteriors.likelihoods import Categorical
 from coldpac_utils.posteriors.linearised import (
     MAX_COVARIANCE_WIDTH,
@@ -21,17 +22,28 @@ from coldpac_utils.posteriors.sampled import SampledPredictive
 if TYPE_CHECKING:
     from coldpac_utils.posteriors.posterior import Posterior
 
-Predictive = SampledPredictive | GaussianPredictive | TangentPredictive
+Predictive = SampledPredictive | HeadAveragedPredictive | GaussianPredictive | TangentPredictive
 
 
 def predictive_for(
-    posterior: "Posterior", x: Tensor, lams: Sequence[float], kind: str, batch_size: int | None
+    posterior: "Posterior",
+    x: Tensor,
+    lams: Sequence[float],
+    kind: str,
+    batch_size: int | None,
+    *,
+    average_head: bool = False,
 ) -> Predictive:
-    """Do once the work that every λ in `lams` shares."""
+    """Do once the work that every λ in `lams` shares.
+
+    With `average_head`, one draw of the sampled predictive may hold several networks.
+    """
     one_of("predictive", kind, ("sampled", "linearised"))
     if batch_size is not None:
         batch_size = whole("batch_size", batch_size)
     if kind == "sampled":
+        if average_head and (found := HeadAveragedPredictive.if_exact(posterior, x, batch_size)):
+            return found
         return SampledPredictive(posterior, x, batch_size)
     if posterior.network(first_rows(x, 2)).shape[1] <= MAX_COVARIANCE_WIDTH:
         return GaussianPredictive(posterior, x, lams, batch_size)

@@ -1,6 +1,7 @@
 """The sampled predictive: the network itself, run on draws of its weights."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from coldpac_utils.posteriors.fast_forward import even_batch_size, fast_forward
 from coldpac_utils.posteriors.isolation import isolated, stream
+from coldpac_utils.posteriors.noise import SharedNoise
 
 if TYPE_CHECKING:
     from coldpac_utils.posteriors.posterior import Posterior
@@ -25,26 +27,29 @@ class Sampler:
             [block.deviation(posterior.lam, self.mean).flatten() for block in self.blocks]
         )
 
-    def _shaped(self, noise: Tensor) -> Tensor:
-        """Turn (count, d) standard normal noise into draws minus the mean, in place."""
-        noise *= self.deviation
-        for block, part in zip(self.blocks, noise.split(self.sizes, dim=1), strict=True):
+    def _rotated(self, coordinates: Tensor) -> Tensor:
+        """Turn (count, d) coordinates in the blocks' bases into weights, in place."""
+        for block, part in zip(self.blocks, coordinates.split(self.sizes, dim=1), strict=True):
             if block.left is not None or block.right is not None:
-                part.copy_(block.from_basis(part.reshape(-1, *block.shape)).flatten(1))
-        return noise
+                part = part.unflatten(1, block.shape)
+                part.copy_(block.from_basis(part))
+        return coordinates
 
     def offsets(self, generator: torch.Generator, count: int) -> Tensor:
-        return self._shaped(self.mean.new_empty(count, len(self.mean)).normal_(generator=generator))
+        """(count, d) draws minus the mean."""
+        noise = self.mean.new_empty(count, len(self.mean)).normal_(generator=generator)
+        return self._rotated(noise.mul_(self.deviation))
+
+    def shared_noise(self) -> SharedNoise:
+        together = min(max(_SMALL_DRAWS // len(self.mean), 1), 20)
+        return SharedNoise("weights", (together, len(self.mean)), self.mean)
+
+    def offset_batches(self, noise: SharedNoise, seed: int) -> Iterator[Tensor]:
+        return (self._rotated(batch * self.deviation) for batch in noise.batches(seed))
 
     def each_offset(self, seed: int) -> Iterator[Tensor]:
         """One draw after another. The noise depends on the seed alone, so every λ shares it."""
-        generator = stream(seed, "weights", self.mean.device)
-        together = min(max(_SMALL_DRAWS // len(self.mean), 1), 20)
-        while True:
-            noise = self.mean.new_empty(together, len(self.mean))
-            for row in noise:
-                row.normal_(generator=generator)
-            yield from self._shaped(noise)
+        return chain.from_iterable(self.offset_batches(self.shared_noise(), seed))
 
 
 class SampledPredictive:
@@ -52,20 +57,23 @@ class SampledPredictive:
 
     def __init__(self, posterior: "Posterior", x: Tensor, batch_size: int | None = None) -> None:
         sampler = Sampler(posterior)
-        self._flat = posterior.mean + sampler.offsets(stream(0, "probe", x.device), 1)[0]
+        draw = posterior.mean + sampler.offsets(stream(0, "probe", x.device), 1)[0]
         network = posterior.network.holding(posterior.mean)
         most = network.batch_size(x)  # now, since the rewrite may leave it unable to run alone
-        self._forward = fast_forward(network, x, self._flat)
+        self._forward = fast_forward(network, x, draw)
         self._batches = x.split(batch_size or even_batch_size(most, self._forward, x))
         self._weights = [weight.data for weight in network.weights().values()]
-        self._views = list(network.unflatten(self._flat).values())
+        self._noise = sampler.shared_noise()
 
     def outputs(self, posterior: "Posterior", seed: int) -> Iterator[Tensor]:
         """Endless (examples, width) outputs, one per draw."""
-        for offset in Sampler(posterior).each_offset(seed):
-            torch.add(posterior.mean, offset, out=self._flat)
-            torch._foreach_copy_(self._weights, self._views)
-            yield torch.cat([self._forward(batch) for batch in self._batches])
+        sizes = [weight.numel() for weight in self._weights]
+        for offsets in Sampler(posterior).offset_batches(self._noise, seed):
+            parts = zip(offsets.add_(posterior.mean).split(sizes, 1), self._weights, strict=True)
+            each = [part.view(-1, *weight.shape).unbind() for part, weight in parts]
+            for draw in zip(*each, strict=True):
+                torch._foreach_copy_(self._weights, draw)
+                yield torch.cat([self._forward(batch) for batch in self._batches])
 
 
 def sampled_outputs(posterior: "Posterior", x: Tensor, *, seed: int = 0) -> Iterator[Tensor]:
