@@ -16,6 +16,7 @@ from coldpac_utils.posteriors.arguments import positive_grid, whole
 from coldpac_utils.posteriors.isolation import isolated
 from coldpac_utils.posteriors.likelihoods import Gaussian
 from coldpac_utils.posteriors.linearised import GaussianPredictive
+from coldpac_utils.posteriors.overlap import overlapped
 from coldpac_utils.posteriors.posterior import Posterior, require_posterior
 from coldpac_utils.posteriors.predict import overflow_error, predictive_for
 
@@ -66,28 +67,32 @@ def sweep(
     stop_at = positive("tolerance", tolerance) if automatic else None
     whole("seed", seed, least=0)
     likelihood = posterior.network.likelihood
-    rows = []
+
+    def measure(lam: float) -> dict[str, Any]:
+        tempered = posterior.at(lam)
+        if isinstance(source, GaussianPredictive) and isinstance(likelihood, Gaussian):
+            used, found = 0, _exact(source.mean - y, source.covariances[lam], likelihood)
+        else:
+            averages = Averages(likelihood, y, limit)
+            _accumulate(averages, source.outputs(tempered, seed), limit, stop_at)
+            used, found = averages.draws, averages.estimates()
+        if not all(math.isfinite(estimate.value) for estimate in found.values()):
+            raise overflow_error(lam)
+        row = {"lam": lam, "draws": used, "kl": tempered.kl()}
+        row |= {name: estimate.value for name, estimate in found.items()}
+        row |= {f"{name}_se": estimate.se for name, estimate in found.items()}
+        row["nll_bias"] = found["nll"].bias
+        if stop_at is not None:
+            row["converged"] = _within(found, stop_at, len(y))
+        return row
+
     with isolated():
         x, y = posterior.network.examples(data)
         source = predictive_for(posterior, x, lams, predictive, batch_size, average_head=automatic)
-        for lam in progress(lams, "sweep", "λ"):
-            tempered = posterior.at(lam)
-            if isinstance(source, GaussianPredictive) and isinstance(likelihood, Gaussian):
-                used, found = 0, _exact(source.mean - y, source.covariances[lam], likelihood)
-            else:
-                averages = Averages(likelihood, y, limit)
-                _accumulate(averages, source.outputs(tempered, seed), limit, stop_at)
-                used, found = averages.draws, averages.estimates()
-            if not all(math.isfinite(estimate.value) for estimate in found.values()):
-                raise overflow_error(lam)
-            row = {"lam": lam, "draws": used, "kl": tempered.kl()}
-            row |= {name: estimate.value for name, estimate in found.items()}
-            row |= {f"{name}_se": estimate.se for name, estimate in found.items()}
-            row["nll_bias"] = found["nll"].bias
-            if stop_at is not None:
-                row["converged"] = _within(found, stop_at, len(y))
-            rows.append(row)
-    return pd.DataFrame(rows)
+        steps = iter(progress(lams, "sweep", "λ"))
+        paired = len(lams) // 2 * 2 if source.overlaps else 0  # an odd one out gets all the cores
+        rows = overlapped(measure, islice(steps, paired)) if paired else []
+        return pd.DataFrame([*rows, *map(measure, steps)])
 
 
 def _accumulate(

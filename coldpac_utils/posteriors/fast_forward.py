@@ -61,6 +61,9 @@ def _rewritten(model: nn.Module) -> nn.Module:
             node.target = "reshape"  # channels-last tensors cannot be viewed flat
         elif _is_halving_pool(node, traced) and next(model.parameters()).is_cpu:
             _become(node, kernels.halving_max_pool, node.args[0])
+        elif (dropout := plain_module(node, traced, nn.Dropout)) and not dropout.training:
+            node.replace_all_uses_with(node.args[0])
+            traced.graph.erase_node(node)
     for node in list(traced.graph.nodes):
         user = _only_user(node)
         relu = user if user is not None and _is_relu(user, traced) else None

@@ -66,6 +66,8 @@ def _split(model: nn.Module) -> tuple[fx.GraphModule, list[Step]]:
 class HeadAveragedPredictive:
     """Like `SampledPredictive`, but each draw is (HEAD_DRAWS, examples, width)."""
 
+    overlaps = False
+
     def __init__(self, posterior: "Posterior", x: Tensor, batch_size: int | None) -> None:
         network = posterior.network.holding(posterior.mean)
         trunk, self._head = _split(network.model)

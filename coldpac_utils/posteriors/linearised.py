@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from coldpac_utils.posteriors.covariance import BlockCovariance
-from coldpac_utils.posteriors.gradients import each_batch
+from coldpac_utils.posteriors.gradients import Gradient, each_batch, gradient_batch_size
 from coldpac_utils.posteriors.isolation import unfused
-from coldpac_utils.posteriors.layers import Layers, with_exact_layers
+from coldpac_utils.posteriors.layers import Layers, covered_names, with_exact_layers
 from coldpac_utils.posteriors.likelihoods import Categorical
+from coldpac_utils.posteriors.network import Network, first_rows
 from coldpac_utils.posteriors.noise import SharedNoise
+from coldpac_utils.posteriors.overlap import overlapped
 from coldpac_utils.posteriors.pairs import symmetric
 from coldpac_utils.posteriors.quicken import quicken
 from coldpac_utils.posteriors.sampled import Sampler
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
 
 # A covariance per example and λ grows with the square of the outputs; past this, draw instead.
 MAX_COVARIANCE_WIDTH = 24
+# Only the covariances overlap, and with fewer λ they may be the lesser part of the work.
+_OVERLAPPED_LAMS, _OVERLAPPED_BATCHES = 10, 8
+_OVERLAPPED_OUTPUTS = 2**13  # with fewer, two threads that draw them only contend for Python
 _TOGETHER = 4  # draws
 
 
@@ -32,6 +37,17 @@ def _cholesky(covariance: Tensor) -> Tensor:
     unit = torch.eye(wide.shape[1], dtype=wide.dtype)
     jitter = 64 * limits.eps * wide.diagonal(dim1=1, dim2=2).amax(1) + limits.tiny
     return torch.linalg.cholesky(wide + jitter[:, None, None] * unit).to(covariance)
+
+
+def _worth_overlapping(
+    network: Network, layers: Layers, x: Tensor, lams: int, batch_size: int | None
+) -> bool:
+    factored = len(covered_names(network, layers)) == len(network.names)
+    if not (x.is_cpu and factored and lams >= _OVERLAPPED_LAMS):
+        return False
+    width = network(first_rows(x, 2)).shape[1]
+    least = max(batch_size or 0, gradient_batch_size(network, x, width, 0))
+    return len(x) >= _OVERLAPPED_BATCHES * least
 
 
 class GaussianPredictive:
@@ -53,15 +69,16 @@ class GaussianPredictive:
             unit = torch.eye(outputs.shape[1], dtype=outputs.dtype, device=outputs.device)
             return (unit[:-1] - unit[-1] if relative else unit).expand(len(outputs), -1, -1)
 
+        def of_batch(batch: tuple[Tensor, dict[str, Gradient]]) -> tuple[Tensor, Tensor]:
+            outputs, gradients = batch
+            each = [share([gradients[n] for n in block.names]) for block, share in shares.items()]
+            return outputs, torch.stack(each).sum(0)
+
         def measure(layers: Layers) -> tuple[Tensor, Tensor]:
-            means, covariances = [], []
-            names = list(network.names)
-            for outputs, gradients in each_batch(network, layers, names, x, directions, batch_size):
-                means.append(outputs)
-                each = [
-                    share([gradients[n] for n in block.names]) for block, share in shares.items()
-                ]
-                covariances.append(torch.stack(each).sum(0))
+            batches = each_batch(network, layers, list(network.names), x, directions, batch_size)
+            worthwhile = _worth_overlapping(network, layers, x, len(lams), batch_size)
+            found = overlapped(of_batch, batches) if worthwhile else map(of_batch, batches)
+            means, covariances = zip(*found, strict=True)
             return torch.cat(means), torch.cat(covariances)
 
         self.mean, covariances = with_exact_layers(network, x, measure)
@@ -71,6 +88,7 @@ class GaussianPredictive:
                 "use a smaller prior_var, or convert the model with model.double()."
             )
         self.covariances = dict(zip(lams, map(symmetric, covariances.unbind(2)), strict=True))
+        self.overlaps = x.is_cpu and self.mean.numel() >= _OVERLAPPED_OUTPUTS
         width = self.covariances[lams[0]].shape[1]
         self._noise = SharedNoise("outputs", (1, width, _TOGETHER, 1, len(x)), self.mean)
 
@@ -88,6 +106,8 @@ class GaussianPredictive:
 
 class TangentPredictive:
     """The same predictive for many outputs: a forward-mode derivative along each weight draw."""
+
+    overlaps = False
 
     def __init__(self, posterior: "Posterior", x: Tensor, batch_size: int | None) -> None:
         self._network = posterior.network.holding(posterior.mean)

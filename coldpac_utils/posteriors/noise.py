@@ -1,6 +1,5 @@
 """Standard normal noise that depends on a seed alone, so that every λ can share it."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
 
@@ -19,14 +18,14 @@ class SharedNoise:
 
     def __init__(self, purpose: str, shape: tuple[int, ...], like: Tensor) -> None:
         self._purpose, self._shape, self._like = purpose, shape, like
-        self._kept: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        self._kept: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
     def batches(self, seed: int) -> Iterator[Tensor]:
         """The caller must not change them."""
-        generator, kept = stream(seed, self._purpose, self._like.device), self._kept[seed]
+        generator = stream(seed, self._purpose, self._like.device)
         for index in count():
-            if index < len(kept):
-                noise, state = kept[index]
+            if kept := self._kept.get((seed, index)):
+                noise, state = kept
                 generator.set_state(state)
             else:
                 noise = self._like.new_empty(self._shape)
@@ -34,5 +33,5 @@ class SharedNoise:
                     row.normal_(generator=generator)
                 state = generator.get_state()
                 if (index + 1) * (noise.nbytes + state.nbytes) <= _KEPT_BYTES:
-                    kept.append((noise, state))
+                    self._kept[seed, index] = noise, state
             yield noise

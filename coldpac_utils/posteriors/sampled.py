@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from coldpac_utils.posteriors.dense_chain import DenseChain
 from coldpac_utils.posteriors.fast_forward import even_batch_size, fast_forward
 from coldpac_utils.posteriors.isolation import isolated, stream
 from coldpac_utils.posteriors.noise import SharedNoise
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from coldpac_utils.posteriors.posterior import Posterior
 
 _SMALL_DRAWS = 2**18  # draws that fit in this many numbers are rotated together
+_WORTH_OVERLAPPING = 2**24  # products in a draw; with fewer, two threads only contend for Python
 
 
 class Sampler:
@@ -53,7 +55,11 @@ class Sampler:
 
 
 class SampledPredictive:
-    """Runs a posterior, or the same one at another λ, on fixed inputs."""
+    """Runs a posterior, or the same one at another λ, on fixed inputs.
+
+    Attributes:
+        overlaps: Whether two threads may, and should, each run a λ at once.
+    """
 
     def __init__(self, posterior: "Posterior", x: Tensor, batch_size: int | None = None) -> None:
         sampler = Sampler(posterior)
@@ -64,16 +70,21 @@ class SampledPredictive:
         self._batches = x.split(batch_size or even_batch_size(most, self._forward, x))
         self._weights = [weight.data for weight in network.weights().values()]
         self._noise = sampler.shared_noise()
+        self._chain = DenseChain.if_suited(self._forward, network, x, batch_size)
+        self.overlaps = self._chain is not None and len(x) * posterior.size >= _WORTH_OVERLAPPING
 
     def outputs(self, posterior: "Posterior", seed: int) -> Iterator[Tensor]:
         """Endless (examples, width) outputs, one per draw."""
-        sizes = [weight.numel() for weight in self._weights]
+        run = self._chain.outputs if self._chain else self._through_network
         for offsets in Sampler(posterior).offset_batches(self._noise, seed):
-            parts = zip(offsets.add_(posterior.mean).split(sizes, 1), self._weights, strict=True)
-            each = [part.view(-1, *weight.shape).unbind() for part, weight in parts]
-            for draw in zip(*each, strict=True):
-                torch._foreach_copy_(self._weights, draw)
-                yield torch.cat([self._forward(batch) for batch in self._batches])
+            yield from run(offsets.add_(posterior.mean))
+
+    def _through_network(self, draws: Tensor) -> Iterator[Tensor]:
+        parts = draws.split([weight.numel() for weight in self._weights], 1)
+        each = (part.view(-1, *w.shape) for part, w in zip(parts, self._weights, strict=True))
+        for draw in zip(*each, strict=True):
+            torch._foreach_copy_(self._weights, draw)
+            yield torch.cat([self._forward(batch) for batch in self._batches])
 
 
 def sampled_outputs(posterior: "Posterior", x: Tensor, *, seed: int = 0) -> Iterator[Tensor]:

@@ -15,7 +15,7 @@ import coldpac_utils as cp
 
 LAMS = np.logspace(-2, 7, 20).tolist()
 FITTED_ON = 2000
-BATCHES = (32, 64, 128, 256, 512, 2048, 16384)
+BATCHES = (32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384)
 AUTO = {"tolerance": 0.05, "max_draws": 24}
 
 

@@ -1,14 +1,20 @@
+from unittest.mock import create_autospec, patch
+
 import pytest
 import torch
-from torch import fx
+from torch import fx, nn
 from torch.testing import assert_close
-from zoo import DEVICES, MODELS, case, covariance, jacobian, mlp, outputs_at
+from zoo import DEVICES, MODELS, Custom, case, covariance, jacobian, mlp, outputs_at
 
 import coldpac_utils as cp
-from coldpac_utils.posteriors import kernels
+from coldpac_utils.posteriors import gradients, kernels
+from coldpac_utils.posteriors.covariance import BlockCovariance
 from coldpac_utils.posteriors.fast_forward import fast_forward
 from coldpac_utils.posteriors.isolation import isolated
+from coldpac_utils.posteriors.likelihoods import Categorical
 from coldpac_utils.posteriors.linearised import GaussianPredictive, TangentPredictive
+from coldpac_utils.posteriors.network import Network
+from coldpac_utils.posteriors.quicken import quicken
 
 every_model = pytest.mark.parametrize("name", MODELS)
 every_device = pytest.mark.parametrize("device", DEVICES)
@@ -35,6 +41,19 @@ def test_ordinary_networks_get_the_rewritten_forward(name):
     assert {kernels.linear, kernels.pooled_convolution} <= {
         n.target for n in quick.model.graph.nodes
     }
+
+
+@pytest.mark.parametrize("sliced", [False, True])
+def test_a_pool_goes_before_its_relu_unless_the_model_looks_between_them(sliced):
+    def run(m, x):
+        return m.steps(x).mean((2, 3)) + (m.steps[:2](x).mean((2, 3)) if sliced else 0)
+
+    torch.manual_seed(0)
+    steps = nn.Sequential(nn.Conv2d(2, 3, 3), nn.ReLU(), nn.MaxPool2d(3, 1, 1))
+    network = Network(Custom(run, steps=steps), Categorical(), ())
+    with isolated():
+        quicken(network, torch.randn(5, 2, 7, 7))
+    assert isinstance(steps[1], nn.ReLU if sliced else nn.MaxPool2d)
 
 
 @pytest.mark.parametrize("relu", [False, True])
@@ -65,6 +84,41 @@ def test_linearised_covariance_matches_the_dense_jacobian(name, device, structur
         found = GaussianPredictive(posterior, x, [0.1, 30.0], batch_size=4).covariances
     for lam in (0.1, 30.0):
         assert_close(found[lam].cpu(), J @ covariance(posterior.at(lam)) @ J.mT)
+
+
+@pytest.mark.parametrize("structure", ["diagonal", "block"])
+def test_skipping_the_terms_that_relus_zero_leaves_the_covariance_exact(structure, monkeypatch):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(2, 6, 2), nn.ReLU(), nn.Flatten(), nn.Linear(24, 6)).double()
+    model[0].bias.data = torch.tensor([-9, -0.5, -0.5, -0.2, -0.2, 0]).double()  # one row is dead
+    x, y = torch.randn(12, 2, 3, 3).double(), torch.arange(12) % 6
+    x[5] = 0  # and so is all of this example
+    posterior = cp.fit(model, (x, y), structure=structure, prior_var=0.5)
+    J = jacobian(model, x)[1]
+    J = J[:, :-1] - J[:, -1:]
+    monkeypatch.setattr("coldpac_utils.posteriors.covariance._LEAST_ROW_PRODUCT", 0)
+    monkeypatch.setattr(
+        BlockCovariance,
+        "_live_half",
+        spy := create_autospec(BlockCovariance._live_half, side_effect=BlockCovariance._live_half),
+    )
+    with isolated():
+        found = GaussianPredictive(posterior, x, [0.1, 30.0], None).covariances
+    assert spy.called
+    for lam in (0.1, 30.0):
+        assert_close(found[lam], J @ covariance(posterior.at(lam)) @ J.mT)
+
+
+def test_covariances_from_two_threads_are_exact_and_in_order(two_threads):
+    model, x, y = case("cnn", n=200)
+    posterior, lams = cp.fit(model, (x, y), prior_var=0.5), [2.0**k for k in range(10)]
+    J = jacobian(model, x)[1]
+    J = J[:, :-1] - J[:, -1:]
+    with isolated(), patch.object(gradients, "working_floats", return_value=1000):
+        found = GaussianPredictive(posterior, x, lams, None).covariances
+    assert two_threads.called
+    for lam in lams[::9]:
+        assert_close(found[lam], J @ covariance(posterior.at(lam)) @ J.mT)
 
 
 @every_model

@@ -1,0 +1,19 @@
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
+
+import pytest
+
+
+@pytest.fixture
+def two_threads():
+    """Lets work overlap on any machine. The mock records whether it did."""
+    import torch
+
+    if not torch.backends.openmp.is_available():
+        pytest.skip("threads cannot share the cores without OpenMP")
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    target = "coldpac_utils.posteriors.overlap.ThreadPoolExecutor"
+    with patch(target, side_effect=ThreadPoolExecutor) as pool:
+        yield pool
+    torch.set_num_threads(before)
