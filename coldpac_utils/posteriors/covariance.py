@@ -25,18 +25,22 @@ class BlockCovariance:
         self._block, self._lams, self._like = block, lams, like
         self._floats = working_floats(like.device)
 
-    def _stacked_variances(self) -> Tensor:
+    def _variances(self, lam_axis: int) -> Tensor:
         block = self._block
         each = [block.variance(lam).to(self._like).expand(block.shape) for lam in self._lams]
-        return torch.stack(each).permute(1, 2, 0)
+        return torch.stack(each, lam_axis)
 
     @cached_property
-    def _variances(self) -> Tensor:
-        return self._stacked_variances().contiguous()  # (rows, columns, λ)
+    def _variances_by_weight(self) -> Tensor:
+        return self._variances(0).flatten(1).T.contiguous()  # (weights, λ)
+
+    @cached_property
+    def _variances_by_row(self) -> Tensor:
+        return self._variances(1)  # (rows, λ, columns)
 
     @cached_property
     def _variances_by_column(self) -> Tensor:
-        return self._stacked_variances().transpose(0, 1).flatten(1)  # (columns, rows × λ)
+        return self._variances(1).flatten(0, 1).T.contiguous()  # (columns, rows × λ)
 
     def __call__(self, gradients: list[Gradient]) -> Tensor:
         block, gradient = self._block, gradients[0]
@@ -61,8 +65,7 @@ class BlockCovariance:
     def _by_output_pairs(self, jacobian: Tensor) -> Tensor:
         """Σ_w J[c, w] J[c', w] v[w], from the (examples, outputs, weights) rotated Jacobian."""
         chunk = self._floats // pair_count(jacobian.shape[1])
-        variances = self._variances.flatten(0, 1)
-        parts = zip(jacobian.split(chunk, 2), variances.split(chunk), strict=True)
+        parts = zip(jacobian.split(chunk, 2), self._variances_by_weight.split(chunk), strict=True)
         return reduce(torch.add, (linear(pair_products(part), v.T) for part, v in parts))
 
     def _by_position_pairs(self, gradient: Factored) -> Tensor:
@@ -99,24 +102,29 @@ class BlockCovariance:
         """`_dense_half` from the `live` terms alone: first row by row, then example by example."""
         _, width, positions, rows = upstream.shape
         row, example, pair = live.permute(2, 0, 1).nonzero().unbind(1)
-        products, counts = products.flatten(0, 1), live.sum((0, 1)).tolist()
-        between = products.new_empty(len(row), len(self._lams))
-        for at, variances, target in zip(
-            (example * live.shape[1] + pair).split(counts),
-            self._variances,
-            between.split(counts),
-            strict=True,
-        ):
-            torch.mm(products.index_select(0, at), variances, out=target)
+        products = products.flatten(0, 1)
+        by_row = (example * live.shape[1] + pair).split(live.sum((0, 1)).tolist())
+        # With λ first, both factors are read along their rows, which is BLAS's quickest form here.
+        between = torch.cat(
+            [
+                variances @ products.index_select(0, at).T
+                for at, variances in zip(by_row, self._variances_by_row, strict=True)
+            ],
+            1,
+        )
         order, counts = example.int().argsort(stable=True), live.sum((1, 2)).tolist()
         start, pair = (example * (positions * rows) + row)[order], pair[order]
         by_output = upstream.transpose(0, 1).flatten(1)
         first, second = (
-            by_output.gather(1, (start + (at * rows)[pair]).expand(width, -1)).split(counts, 1)
+            _columns(by_output, start + (at * rows)[pair]).split(counts, 1)
             for at in pair_indices(positions, upstream.device)
         )
-        parts = zip(first, second, between.index_select(0, order).split(counts), strict=True)
-        return torch.stack([(a[:, None] * b).flatten(0, 1) @ part for a, b, part in parts])
+        parts = zip(first, second, _columns(between, order).split(counts, 1), strict=True)
+        return torch.stack([part @ (a[:, None] * b).flatten(0, 1).T for a, b, part in parts]).mT
+
+
+def _columns(matrix: Tensor, indices: Tensor) -> Tensor:
+    return matrix.gather(1, indices.expand(len(matrix), -1))
 
 
 def _live_terms(gradient: Factored, term_cost: int) -> Tensor | None:

@@ -15,7 +15,7 @@ from coldpac_utils.posteriors import kernels
 from coldpac_utils.posteriors.network import Network, first_rows
 
 _WIDEST = 200  # wider layers fill the lanes either way
-_LANES = 16
+_PANEL = 64  # examples that one pass of the product's kernel takes
 
 
 class _Layer(NamedTuple):
@@ -50,9 +50,9 @@ class DenseChain:
         if batch_size is None:
             widest = max(max(layer.weight.shape) for layer in layers)
             tiles = math.ceil(2 * len(x) * widest / kernels.CACHE_FLOATS)
-            # Whole vectors keep each row aligned, and an odd number spreads rows over the cache.
-            batch_size = (math.ceil(len(x) / tiles / _LANES) | 1) * _LANES
-        size = min(batch_size, len(x) + 2 * _LANES)
+            # Whole panels keep each row aligned, and an odd number spreads rows over the cache.
+            batch_size = (math.ceil(len(x) / tiles / _PANEL) | 1) * _PANEL
+        size = min(batch_size, len(x) + 2 * _PANEL)
         self._tiles = [_with_ones(rows, size) for rows in x.split(size)]
 
     @classmethod

@@ -15,7 +15,8 @@ import coldpac_utils as cp
 
 LAMS = np.logspace(-2, 7, 20).tolist()
 FITTED_ON = 2000
-BATCHES = (32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384)
+BATCHES = (32, 64, 128, 256, 512, 2048)
+TABLE_BATCHES = (1024, 2048, 4096, 8192, 16384)
 AUTO = {"tolerance": 0.05, "max_draws": 24}
 
 
@@ -53,8 +54,10 @@ def both(subject, structure):
 
 
 def best_batch(la, data):
-    sizes = sorted({min(size, len(data[0])) for size in BATCHES})
-    return fastest(sizes, lambda size: peer.sampled_nlls(la, data, [1], 4, size))
+    # On a table, a few draws would time mostly the peer's set-up for each batch.
+    sizes, draws = (TABLE_BATCHES, 100) if data[0].ndim == 2 else (BATCHES, 4)
+    sizes = sorted({min(size, len(data[0])) for size in sizes})
+    return fastest(sizes, lambda size: peer.sampled_nlls(la, data, [1], draws, size))
 
 
 def sampled(subject, structure, work, target, n, lams, draws):

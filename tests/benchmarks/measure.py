@@ -6,6 +6,7 @@ import math
 import re
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +44,7 @@ def side_by_side(ours, theirs, rounds=3):
     return (min(side, key=lambda run: run.seconds) for side in zip(*runs, strict=True))
 
 
-def fastest(settings, pilot):
-    """The setting whose short pilot run is quickest."""
-    return min(settings, key=lambda setting: best_of(2, lambda: pilot(setting)).seconds)
+def fastest(settings, pilot, rounds=3):
+    """The setting whose short pilot run is quickest. They take turns, for the same reason."""
+    turns = list(settings) * rounds
+    return min(turns, key=lambda setting: measure(partial(pilot, setting)).seconds)
