@@ -100,7 +100,7 @@ class BlockCovariance:
 
     def _live_half(self, upstream: Tensor, products: Tensor, live: Tensor) -> Tensor:
         """`_dense_half` from the `live` terms alone: first row by row, then example by example."""
-        _, width, positions, rows = upstream.shape
+        positions, rows = upstream.shape[2:]
         row, example, pair = live.permute(2, 0, 1).nonzero().unbind(1)
         products = products.flatten(0, 1)
         by_row = (example * live.shape[1] + pair).split(live.sum((0, 1)).tolist())

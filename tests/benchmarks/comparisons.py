@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import peer
 import torch
-from measure import fastest, measure, side_by_side
+from measure import fastest, measure, side_by_side, typical
 from scipy.optimize import brentq
 from subjects import diamonds, fashion, head
 
@@ -20,12 +20,19 @@ TABLE_BATCHES = (1024, 2048, 4096, 8192, 16384)
 AUTO = {"tolerance": 0.05, "max_draws": 24}
 
 
-def row(work, target, ours, theirs, setting, check, gap, allowed, *, scale=1.0):
+def row(work, target, pairs, setting, check, gap, allowed, *, scale=1.0):
     """`scale` extrapolates the peer's time where only a part of its work was run."""
+    ours, theirs = typical(pairs)
+    ratios = [scale * pair[1].seconds / pair[0].seconds for pair in pairs]
+    our_best, their_best = (min(run.seconds for run in side) for side in zip(*pairs, strict=True))
     return {
         "work": work,
         "target": target,
         "ratio": theirs.seconds * scale / ours.seconds,
+        "rounds": len(pairs),
+        "least_ratio": min(ratios),
+        "most_ratio": max(ratios),
+        "ratio_of_bests": their_best * scale / our_best,
         "seconds": ours.seconds,
         "peer_seconds": theirs.seconds * scale,
         "peer_extrapolated_by": scale,
@@ -63,14 +70,15 @@ def best_batch(la, data):
 def sampled(subject, structure, work, target, n, lams, draws):
     (posterior, la), data = both(subject, structure), head(subject().test, n)
     batch = best_batch(la, data)
-    ours, theirs = side_by_side(
+    pairs = side_by_side(
         lambda: cp.sweep(posterior, data, lams, draws),
         lambda: peer.sampled_nlls(la, data, lams, draws, batch),
     )
+    ours, theirs = pairs[0]
     # The sides draw their own noise, so their difference has √2 times one side's error.
     z = (ours.result.nll - theirs.result.numpy()).abs() / (math.sqrt(2) * ours.result.nll_se + 1e-6)
     work = f"{work}: {n:,} rows, {len(lams)} λ, {draws} draws"
-    return row(work, target, ours, theirs, f"batch {batch}", "NLL, in standard errors", z.max(), 4)
+    return row(work, target, pairs, f"batch {batch}", "NLL, in standard errors", z.max(), 4)
 
 
 def automatic(structure):
@@ -89,11 +97,12 @@ def automatic(structure):
     )
     work = f"Automatic draws, {structure}: 500 rows, 20 λ, {ours.result.draws.sum():,} draws in all"
     check = "RMS error of the NLL, against the peer's"
-    found = row(work, 10, ours, theirs, f"batch {batch}", check, gap, peer_gap, scale=2)
+    found = row(work, 10, [(ours, theirs)], f"batch {batch}", check, gap, peer_gap, scale=2)
     return found | {"soft": True}
 
 
-def linearised(structure):
+def linearised(structure, peer_lams):
+    """The peer gets as much of the work as takes it about as long as the whole takes us."""
     (posterior, la), data = both(fashion, structure), head(fashion().test, 1000)
     x, versions = (
         data[0][:8],
@@ -103,16 +112,17 @@ def linearised(structure):
         list(product(versions, (1, 4))),
         lambda s: peer.linearised(versions[s[0]], x[:4], [1], 100, s[1]),
     )
-    ours, theirs = side_by_side(
+    pairs = side_by_side(
         lambda: cp.sweep(posterior, data, LAMS, 100, "linearised"),
-        lambda: peer.linearised(versions[backend], x, LAMS[::10], 100, batch),
+        lambda: peer.linearised(versions[backend], x, peer_lams, 100, batch),
     )
     expected = peer.linearised(versions[backend], x, [100], 20_000, batch)[0]
     gap = (
         (posterior.at(100).predict(x, draws=20_000, predictive="linearised") - expected).abs().max()
     )
     work, setting = f"Linearised sweep, {structure}: 1,000 rows, 20 λ", f"{backend}, batch {batch}"
-    return row(work, 100, ours, theirs, setting, "probabilities", gap, 0.02, scale=10 * 1000 / 8)
+    scale = len(LAMS) * len(data[0]) / (len(peer_lams) * len(x))
+    return row(work, 100, pairs, setting, "probabilities", gap, 0.02, scale=scale)
 
 
 def isotropic():
@@ -123,13 +133,14 @@ def isotropic():
         [("Curvlinops", 1), *product(["BackPACK"], (8, 16, 32, 128))],
         lambda s: peer.fit(subject, head(data, 128), "diagonal", backend=s[0], batch=s[1]),
     )
-    ours, theirs = side_by_side(
+    pairs = side_by_side(
         lambda: cp.fit(subject.model, data, structure="isotropic"),
         lambda: peer.fit(subject, data, "diagonal", backend=backend, batch=batch),
     )
+    ours, theirs = pairs[0]
     gap = abs(ours.result.curvature_trace() / theirs.result.H.sum().item() - 1)
     work, setting = "Exact isotropic curvature: 1,024 rows", f"{backend}, batch {batch}"
-    return row(work, 2, ours, theirs, setting, "trace, relative", gap, 1e-4)
+    return row(work, 2, pairs, setting, "trace, relative", gap, 1e-4)
 
 
 def certificate():
@@ -152,7 +163,7 @@ def certificate():
     z = abs(ours.result.empirical - risk) / noise
     work = f"Certificate with Monte Carlo slack 0.003, kfac: 6,000 rows, {draws:,} draws"
     check = "Gibbs error, in standard errors"
-    return row(work, 500, ours, theirs, f"batch {batch}", check, z, 4, scale=draws / timed)
+    return row(work, 500, [(ours, theirs)], f"batch {batch}", check, z, 4, scale=draws / timed)
 
 
 _IMAGES = {"target": 3, "n": 2000, "lams": [1.0, 1e4], "draws": 16}
@@ -162,8 +173,8 @@ COMPARISONS = {
     "sampled-diamonds": partial(
         sampled, diamonds, "kfac", "Sampled sweep, Diamonds MLP, kfac", 1.8, 10_788, LAMS[::2], 100
     ),
-    "linearised-diagonal": partial(linearised, "diagonal"),
-    "linearised-kfac": partial(linearised, "kfac"),
+    "linearised-diagonal": partial(linearised, "diagonal", LAMS),
+    "linearised-kfac": partial(linearised, "kfac", LAMS[::5]),
     "isotropic": isotropic,
     "certificate": certificate,
     "automatic-isotropic": partial(automatic, "isotropic"),

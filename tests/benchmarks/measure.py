@@ -38,13 +38,17 @@ def best_of(repeats, work):
     return min((measure(work) for _ in range(repeats)), key=lambda run: run.seconds)
 
 
-def side_by_side(ours, theirs, rounds=3):
-    """Each side's best of alternating runs, so that a slow spell of the machine hits both."""
-    runs = [(measure(ours), measure(theirs)) for _ in range(rounds)]
-    return (min(side, key=lambda run: run.seconds) for side in zip(*runs, strict=True))
+def side_by_side(ours, theirs, rounds=7):
+    """Pairs of runs, one just after the other, so that a slow spell of the machine hits both."""
+    return [(measure(ours), measure(theirs)) for _ in range(rounds)]
+
+
+def typical(pairs):
+    """The pair whose ratio of times is the median."""
+    return sorted(pairs, key=lambda pair: pair[1].seconds / pair[0].seconds)[len(pairs) // 2]
 
 
 def fastest(settings, pilot, rounds=3):
-    """The setting whose short pilot run is quickest. They take turns, for the same reason."""
+    """The setting whose short pilot run is quickest. They take turns, to share any slow spell."""
     turns = list(settings) * rounds
     return min(turns, key=lambda setting: measure(partial(pilot, setting)).seconds)
