@@ -59,8 +59,8 @@ class BlockCovariance:
         if gradient.positions <= (width := upstream.shape[1]):
             pieces = gradient.pieces(pair_count(gradient.positions) * math.ceil(block.shape[1] / 4))
             return joined([self._by_position_pairs(piece) for piece in pieces])
-        pieces = gradient.pieces(pair_count(width) * block.size)
-        return joined([self._by_output_pairs(piece.dense()) for piece in pieces])
+        jacobians = gradient.dense_pieces(pair_count(width) * block.size)
+        return joined([self._by_output_pairs(jacobian) for jacobian in jacobians])
 
     def _by_output_pairs(self, jacobian: Tensor) -> Tensor:
         """Σ_w J[c, w] J[c', w] v[w], from the (examples, outputs, weights) rotated Jacobian."""
@@ -131,7 +131,7 @@ def _live_terms(gradient: Factored, term_cost: int) -> Tensor | None:
     """Which (example, pair of positions, row) have a gradient, if ReLUs leave few that do."""
     if not gradient.upstream.is_cpu or gradient.positions == 1:
         return None
-    active = gradient.upstream.abs().sum(1) != 0
+    active = gradient.live()
     i, j = pair_indices(gradient.positions, active.device)
     live = active.index_select(1, i) & active.index_select(1, j)
     count = int(live.count_nonzero())

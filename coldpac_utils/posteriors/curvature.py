@@ -1,5 +1,6 @@
 """The Gauss–Newton matrix Σᵢ Jᵢᵀ Hᵢ Jᵢ, reduced to each structure's blocks."""
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ def _squares(gradient: Gradient) -> Tensor:
     if gradient.positions == 1:
         upstream = gradient.upstream.square().sum((1, 2))
         return (upstream.T @ gradient.inputs[:, 0].square()).reshape(-1)
-    return torch.stack([piece.dense().square_().sum((0, 1)) for piece in gradient.pieces()]).sum(0)
+    return reduce(Tensor.add_, (part.square_().sum((0, 1)) for part in gradient.dense_pieces()))
 
 
 def _squared_norm(gradient: Gradient) -> Tensor:
@@ -79,7 +80,7 @@ def fit_blocks(
 ) -> tuple[Block, ...]:
     """One block per parameter, each with a unit prior variance."""
     directions, weights = _directions(network, x, mc_samples, seed), network.weights()
-    reduce = _squared_norm if structure == "isotropic" else _squares
+    summarise = _squared_norm if structure == "isotropic" else _squares
 
     def measure(layers: Layers) -> dict[str, dict[str, Any]]:
         fields: dict[str, dict[str, Any]] = {}
@@ -94,7 +95,7 @@ def fit_blocks(
             return fields
         for _, gradients in each_batch(network, layers, list(totals), x, directions, batch_size):
             for name in totals:
-                totals[name] = totals[name] + widened(reduce(gradients[name]))
+                totals[name] = totals[name] + widened(summarise(gradients[name]))
         totals = {name: total.cpu().double() for name, total in totals.items()}
         _require_finite(*totals.values())
         if structure == "isotropic":

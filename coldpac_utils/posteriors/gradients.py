@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.nn.functional import embedding_bag
 
 from coldpac_utils.posteriors.isolation import unfused
 from coldpac_utils.posteriors.kernels import batched_product
@@ -21,6 +22,10 @@ from coldpac_utils.posteriors.network import Network, first_rows, working_floats
 
 # (outputs of a batch, its rows in the data) -> (examples, directions, width)
 Directions = Callable[[Tensor, slice], Tensor]
+
+# Max-pooling and ReLUs zero most of a convolution's upstream gradient. Skipping the zeros pays in
+# a product of this many multiplications, up to this share of nonzero entries.
+_LEAST_SPARSE_PRODUCT, _MOST_LIVE_SHARE = 2**23, 1 / 4
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,38 @@ class Factored:
         floats = floats or self.upstream[0, :, 0].numel() * self.inputs.shape[2]
         count = max(1, working_floats(self.inputs.device) // floats)
         return map(Factored, self.upstream.split(count), self.inputs.split(count))
+
+    def live(self) -> Tensor:
+        """Which (example, position, row) have a gradient in any direction."""
+        return (self.upstream.amax(1) != 0) | (self.upstream.amin(1) != 0)
+
+    def dense_pieces(self, floats: int | None = None) -> Iterator[Tensor]:
+        """`dense`, some examples at a time."""
+        large = self.upstream[0].numel() * self.inputs.shape[2] >= _LEAST_SPARSE_PRODUCT
+        if large and self.inputs.is_cpu:
+            live = self.live()
+            if live.count_nonzero() <= _MOST_LIVE_SHARE * live.numel():
+                return self._each_from_live(live)
+        return (piece.dense() for piece in self.pieces(floats))
+
+    def _each_from_live(self, live: Tensor) -> Iterator[Tensor]:
+        """Each row's gradient as a weighted sum of the inputs at its live positions."""
+        _, directions, _, rows = self.upstream.shape
+        _, row, position = live.mT.nonzero().unbind(1)
+        counts = live.sum(1).repeat(1, directions)
+        sizes = counts[:, :rows].sum(1).tolist()
+        for upstream, inputs, at, terms, starts in zip(
+            self.upstream.flatten(2),
+            self.inputs,
+            position.expand(directions, -1).split(sizes, 1),
+            (position * rows + row).expand(directions, -1).split(sizes, 1),
+            counts.cumsum(1) - counts,
+            strict=True,
+        ):
+            weights = upstream.gather(1, terms).view(-1)
+            yield embedding_bag(
+                at.reshape(-1), inputs, starts, mode="sum", per_sample_weights=weights
+            ).view(1, directions, -1)
 
 
 Gradient = Factored | Tensor  # a tensor is (examples, directions, weights)

@@ -19,8 +19,9 @@ def pair_products(rows: Tensor) -> Tensor:
     """Turn (examples, width, columns) into (examples, pairs, columns): row i times row j."""
     examples, width, columns = rows.shape
     products = rows.new_empty(examples, pair_count(width), columns)
-    for i, target in enumerate(products.split_with_sizes(list(range(width, 0, -1)), 1)):
-        torch.mul(rows.narrow(1, i, width - i), rows.narrow(1, i, 1), out=target)
+    targets = products.split_with_sizes(list(range(width, 0, -1)), 1)
+    for i, (row, target) in enumerate(zip(rows.split(1, 1), targets, strict=True)):
+        torch.mul(rows.narrow(1, i, width - i), row, out=target)
     return products
 
 
