@@ -42,6 +42,9 @@ def private_copy(model: nn.Module) -> nn.Module:
         parameter.requires_grad_(original.requires_grad)  # TorchScript's copies forget it
     if any(p.dtype in (torch.float16, torch.bfloat16) for p in twin.parameters()):
         twin.float()
+    for module in twin.modules():
+        if isinstance(module, nn.RNNBase):
+            module.flatten_parameters()  # cuDNN wants them in one piece, which a copy undoes
     return twin
 
 
