@@ -47,6 +47,14 @@ def _log_add(a: Tensor, b: Tensor) -> Tensor:
     return gap.neg_().exp_().add_(1).log_().add_(torch.maximum(a, b))
 
 
+def _top(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """The best score and its first class, in (..., classes, examples). max() does not vectorise."""
+    best, classes = scores.amax(-2, keepdim=True), scores.shape[-2]
+    countdown = torch.arange(classes, 0, -1, dtype=scores.dtype, device=scores.device)[:, None]
+    marks = torch.eq(scores, best, out=torch.empty_like(scores)).mul_(countdown)
+    return best.squeeze(-2), classes - marks.amax(-2).long()
+
+
 def _gaps(confidence: Tensor, correct: Tensor) -> Tensor:
     """Each replicate's ECE. netcal gives the reported value, but is slow for dozens of them."""
     bins = (confidence * BINS).long().clamp(0, BINS - 1)
@@ -72,7 +80,7 @@ class Averages:
         if isinstance(self.likelihood, Categorical):
             log_p = outputs.log_softmax(2)
             log_likelihood = log_p.gather(2, self.y.expand(*outputs.shape[:2], 1, -1))[:, :, 0]
-            loss = (log_p.max(2).indices != self.y).to(outputs.dtype)
+            loss = (_top(log_p)[1] != self.y).to(outputs.dtype)
             values = outputs.softmax(2)  # exp is slow where it underflows
         else:
             values = outputs - self.y.T
@@ -123,9 +131,9 @@ class Averages:
         shares = members / counts[:, None]
         if isinstance(self.likelihood, Categorical):
             averages = ((row @ sums.flatten(1)).view_as(sums[0]) for row in shares)
-            tops = [average.max(0) for average in averages]
-            confidence = torch.stack([top.values for top in tops]).cpu().double()
-            correct = torch.stack([top.indices == self.y for top in tops]).cpu()
+            tops = list(map(_top, averages))
+            confidence = torch.stack([value for value, _ in tops]).cpu().double()
+            correct = torch.stack([label == self.y for _, label in tops]).cpu()
             found["error"] = _from_replicates(1 - correct.double().mean(1))
             found["gibbs_error"] = _from_draws(gibbs_loss)
             if with_ece and math.isfinite(found["nll"].value):

@@ -16,9 +16,9 @@ from coldpac_utils.data.spreadsheet import Sheet, read_sheet
 from coldpac_utils.files import atomic_write
 from coldpac_utils.models.mlp import mlp
 from coldpac_utils.posteriors.isolation import isolated
-from coldpac_utils.posteriors.linearised import TangentPredictive
 from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.posteriors.storage import load
+from coldpac_utils.posteriors.tangent import TangentPredictive
 
 FORMAT_VERSION = 1
 RULES, WEIGHTS = "predictor.json", "predictor.safetensors"

@@ -2,27 +2,42 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
 
 from coldpac_utils.posteriors.blocks import Block
-from coldpac_utils.posteriors.gradients import Factored, Gradient
+from coldpac_utils.posteriors.gradients import Factored, Gradient, densely
 from coldpac_utils.posteriors.kernels import batched_product, joined, linear
 from coldpac_utils.posteriors.network import working_floats
 from coldpac_utils.posteriors.pairs import pair_count, pair_indices, pair_products
+from coldpac_utils.posteriors.pooled import Picked
 
-# Picking out the nonzero terms pays while they are few, and each row still has a product's worth.
-_MOST_LIVE_SHARE = 1 / 3
-_LEAST_ROW_PRODUCT = 2**20
+_LIVE_LAMS = 10  # with fewer, one product for all the rows costs less than picking each row's terms
+
+
+def keeps_rows(block: Block, weights: dict[str, Tensor]) -> bool:
+    """Whether the block is one weight, in a basis that does not mix that weight's rows."""
+    name, *others = block.names
+    return not others and block.left is None and block.shape[:1] == weights[name].shape[:1]
+
+
+def _few_live_terms(gradient: Factored) -> bool:
+    first = gradient.upstream[:, 0]
+    few_positions = 1 < gradient.positions <= gradient.upstream.shape[1]
+    return few_positions and 2 * int(first.count_nonzero()) <= first.numel()
 
 
 class BlockCovariance:
-    """Maps a batch's gradients to (examples, pairs of outputs, λ)."""
+    """Maps a batch's gradients to (examples, pairs of outputs, λ).
 
-    def __init__(self, block: Block, lams: Sequence[float], like: Tensor) -> None:
-        self._block, self._lams, self._like = block, lams, like
+    `compiled` allows the loops of `live_terms`, and needs a block for which `keeps_rows` holds.
+    """
+
+    def __init__(self, block: Block, lams: Sequence[float], like: Tensor, compiled: bool) -> None:
+        self._block, self._lams, self._like, self._compiled = block, lams, like, compiled
         self._floats = working_floats(like.device)
 
     def _variances(self, lam_axis: int) -> Tensor:
@@ -44,12 +59,16 @@ class BlockCovariance:
 
     def __call__(self, gradients: list[Gradient]) -> Tensor:
         block, gradient = self._block, gradients[0]
+        if isinstance(gradient, Picked):
+            return self._by_live_terms(gradient)
         is_layer = len(gradients) == 1 and isinstance(gradient, Factored)
         if not isinstance(gradient, Factored) or not is_layer or gradient.shape != block.shape:
-            dense = torch.cat([g.dense() if isinstance(g, Factored) else g for g in gradients], 2)
+            dense = torch.cat(list(map(densely, gradients)), 2)
             rotated = block.to_basis(dense.reshape(*dense.shape[:2], *block.shape)).flatten(2)
             count = max(1, self._floats // (pair_count(dense.shape[1]) * block.size))
             return joined([self._by_output_pairs(part) for part in rotated.split(count)])
+        if self._compiled and len(self._lams) >= _LIVE_LAMS and _few_live_terms(gradient):
+            return self._by_live_terms(gradient.picked())
         # Rotating the two factors is far cheaper than rotating their product.
         upstream, inputs = gradient.upstream, gradient.inputs
         gradient = Factored(
@@ -59,8 +78,8 @@ class BlockCovariance:
         if gradient.positions <= (width := upstream.shape[1]):
             pieces = gradient.pieces(pair_count(gradient.positions) * math.ceil(block.shape[1] / 4))
             return joined([self._by_position_pairs(piece) for piece in pieces])
-        jacobians = gradient.dense_pieces(pair_count(width) * block.size)
-        return joined([self._by_output_pairs(jacobian) for jacobian in jacobians])
+        pieces = gradient.pieces(pair_count(width) * block.size)
+        return joined([self._by_output_pairs(piece.dense()) for piece in pieces])
 
     def _by_output_pairs(self, jacobian: Tensor) -> Tensor:
         """Σ_w J[c, w] J[c', w] v[w], from the (examples, outputs, weights) rotated Jacobian."""
@@ -68,26 +87,31 @@ class BlockCovariance:
         parts = zip(jacobian.split(chunk, 2), self._variances_by_weight.split(chunk), strict=True)
         return reduce(torch.add, (linear(pair_products(part), v.T) for part, v in parts))
 
+    def _by_live_terms(self, gradient: Picked) -> Tensor:
+        """The same from the terms that ReLUs and pooling leave."""
+        from coldpac_utils.posteriors.live_terms import live_covariance
+
+        if (right := self._block.right) is not None:
+            gradient = replace(gradient, inputs=linear(gradient.inputs, right.T))
+        return live_covariance(gradient, self._variances_by_row)
+
     def _by_position_pairs(self, gradient: Factored) -> Tensor:
         """The same without the Jacobian, for a layer with few positions.
 
         In the basis the layer's output rows are independent. So find each row's covariance
         between positions, and carry that forward to the outputs.
         """
-        upstream, (rows, columns) = gradient.upstream, gradient.shape
+        upstream, rows = gradient.upstream, gradient.shape[0]
         i, j = pair_indices(gradient.positions, upstream.device)
         # Adding the transpose will count the diagonal twice.
         products = pair_products(gradient.inputs).mul_((1 - (i == j) / 2)[:, None])
-        if (live := _live_terms(gradient, columns * len(self._lams))) is not None:
-            half = self._live_half(upstream, products, live)
-        else:
-            count = max(1, self._floats // (products.shape[1] * rows * len(self._lams)))
-            half = joined(list(map(self._dense_half, upstream.split(count), products.split(count))))
+        count = max(1, self._floats // (products.shape[1] * rows * len(self._lams)))
+        half = joined(list(map(self._half, upstream.split(count), products.split(count))))
         half = half.unflatten(1, (upstream.shape[1], -1))
         c, d = pair_indices(upstream.shape[1], half.device)
         return half[:, c, d] + half[:, d, c]
 
-    def _dense_half(self, upstream: Tensor, products: Tensor) -> Tensor:
+    def _half(self, upstream: Tensor, products: Tensor) -> Tensor:
         """(examples, outputs², λ), with each pair of positions taken in one order."""
         examples, width, positions, _ = upstream.shape
         between = linear(products, self._variances_by_column.T).view(examples, -1, len(self._lams))
@@ -97,43 +121,3 @@ class BlockCovariance:
         count = max(1, self._floats // (2 * width**2 * between.shape[1]))
         parts = zip(first.split(count), second.split(count), between.split(count), strict=True)
         return joined([batched_product((a * b).flatten(1, 2), part) for a, b, part in parts])
-
-    def _live_half(self, upstream: Tensor, products: Tensor, live: Tensor) -> Tensor:
-        """`_dense_half` from the `live` terms alone: first row by row, then example by example."""
-        positions, rows = upstream.shape[2:]
-        row, example, pair = live.permute(2, 0, 1).nonzero().unbind(1)
-        products = products.flatten(0, 1)
-        by_row = (example * live.shape[1] + pair).split(live.sum((0, 1)).tolist())
-        # With λ first, both factors are read along their rows, which is BLAS's quickest form here.
-        between = torch.cat(
-            [
-                variances @ products.index_select(0, at).T
-                for at, variances in zip(by_row, self._variances_by_row, strict=True)
-            ],
-            1,
-        )
-        order, counts = example.int().argsort(stable=True), live.sum((1, 2)).tolist()
-        start, pair = (example * (positions * rows) + row)[order], pair[order]
-        by_output = upstream.transpose(0, 1).flatten(1)
-        first, second = (
-            _columns(by_output, start + (at * rows)[pair]).split(counts, 1)
-            for at in pair_indices(positions, upstream.device)
-        )
-        parts = zip(first, second, _columns(between, order).split(counts, 1), strict=True)
-        return torch.stack([part @ (a[:, None] * b).flatten(0, 1).T for a, b, part in parts]).mT
-
-
-def _columns(matrix: Tensor, indices: Tensor) -> Tensor:
-    return matrix.gather(1, indices.expand(len(matrix), -1))
-
-
-def _live_terms(gradient: Factored, term_cost: int) -> Tensor | None:
-    """Which (example, pair of positions, row) have a gradient, if ReLUs leave few that do."""
-    if not gradient.upstream.is_cpu or gradient.positions == 1:
-        return None
-    active = gradient.live()
-    i, j = pair_indices(gradient.positions, active.device)
-    live = active.index_select(1, i) & active.index_select(1, j)
-    count = int(live.count_nonzero())
-    worthwhile = count * term_cost >= _LEAST_ROW_PRODUCT * live.shape[2]
-    return live if worthwhile and count <= _MOST_LIVE_SHARE * live.numel() else None

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from coldpac_utils.posteriors.blocks import Block, eigenbasis
-from coldpac_utils.posteriors.gradients import Directions, Factored, Gradient, each_batch
+from coldpac_utils.posteriors.gradients import Directions, Factored, Gradient, densely, each_batch
 from coldpac_utils.posteriors.isolation import stream
 from coldpac_utils.posteriors.kernels import batched_product
 from coldpac_utils.posteriors.kronecker import kronecker_factors
@@ -21,11 +21,11 @@ STRUCTURES = ("isotropic", "diagonal", "kfac", "block")
 def _squares(gradient: Gradient) -> Tensor:
     """Each weight's squared gradient, summed over examples and directions."""
     if not isinstance(gradient, Factored):
-        return gradient.square().sum((0, 1))
+        return densely(gradient).square().sum((0, 1))
     if gradient.positions == 1:
         upstream = gradient.upstream.square().sum((1, 2))
         return (upstream.T @ gradient.inputs[:, 0].square()).reshape(-1)
-    return reduce(Tensor.add_, (part.square_().sum((0, 1)) for part in gradient.dense_pieces()))
+    return reduce(Tensor.add_, (part.dense().square_().sum((0, 1)) for part in gradient.pieces()))
 
 
 def _squared_norm(gradient: Gradient) -> Tensor:

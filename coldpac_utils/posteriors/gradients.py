@@ -1,13 +1,12 @@
 """Per-example gradients of chosen directions in output space, factored where that is exact."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
-from torch.nn.functional import embedding_bag
 
 from coldpac_utils.posteriors.isolation import unfused
 from coldpac_utils.posteriors.kernels import batched_product
@@ -19,13 +18,10 @@ from coldpac_utils.posteriors.layers import (
     run_watching,
 )
 from coldpac_utils.posteriors.network import Network, first_rows, working_floats
+from coldpac_utils.posteriors.pooled import Picked, poolings
 
 # (outputs of a batch, its rows in the data) -> (examples, directions, width)
 Directions = Callable[[Tensor, slice], Tensor]
-
-# Max-pooling and ReLUs zero most of a convolution's upstream gradient. Skipping the zeros pays in
-# a product of this many multiplications, up to this share of nonzero entries.
-_LEAST_SPARSE_PRODUCT, _MOST_LIVE_SHARE = 2**23, 1 / 4
 
 
 @dataclass(frozen=True)
@@ -54,44 +50,27 @@ class Factored:
         count = max(1, working_floats(self.inputs.device) // floats)
         return map(Factored, self.upstream.split(count), self.inputs.split(count))
 
-    def live(self) -> Tensor:
-        """Which (example, position, row) have a gradient in any direction."""
-        return (self.upstream.amax(1) != 0) | (self.upstream.amin(1) != 0)
-
-    def dense_pieces(self, floats: int | None = None) -> Iterator[Tensor]:
-        """`dense`, some examples at a time."""
-        large = self.upstream[0].numel() * self.inputs.shape[2] >= _LEAST_SPARSE_PRODUCT
-        if large and self.inputs.is_cpu:
-            live = self.live()
-            if live.count_nonzero() <= _MOST_LIVE_SHARE * live.numel():
-                return self._each_from_live(live)
-        return (piece.dense() for piece in self.pieces(floats))
-
-    def _each_from_live(self, live: Tensor) -> Iterator[Tensor]:
-        """Each row's gradient as a weighted sum of the inputs at its live positions."""
-        _, directions, _, rows = self.upstream.shape
-        _, row, position = live.mT.nonzero().unbind(1)
-        counts = live.sum(1).repeat(1, directions)
-        sizes = counts[:, :rows].sum(1).tolist()
-        for upstream, inputs, at, terms, starts in zip(
-            self.upstream.flatten(2),
-            self.inputs,
-            position.expand(directions, -1).split(sizes, 1),
-            (position * rows + row).expand(directions, -1).split(sizes, 1),
-            counts.cumsum(1) - counts,
-            strict=True,
-        ):
-            weights = upstream.gather(1, terms).view(-1)
-            yield embedding_bag(
-                at.reshape(-1), inputs, starts, mode="sum", per_sample_weights=weights
-            ).view(1, directions, -1)
+    def picked(self) -> Picked:
+        """The same gradients, with a term for every position."""
+        everywhere = torch.arange(self.positions).expand(len(self.inputs), self.shape[0], -1)
+        return Picked(self.upstream.mT, everywhere, self.inputs)
 
 
-Gradient = Factored | Tensor  # a tensor is (examples, directions, weights)
+Gradient = Factored | Picked | Tensor  # a tensor is (examples, directions, weights)
+
+
+def densely(gradient: Gradient) -> Tensor:
+    """(examples, directions, weights)."""
+    assert not isinstance(gradient, Picked)
+    return gradient.dense() if isinstance(gradient, Factored) else gradient
 
 
 def _factored(
-    network: Network, layers: Layers, x: Tensor, directions: Callable[[Tensor], Tensor]
+    network: Network,
+    layers: Layers,
+    x: Tensor,
+    directions: Callable[[Tensor], Tensor],
+    pickable: Container[str],
 ) -> tuple[Tensor, Tensor, dict[str, Gradient]]:
     inputs: dict[str, Tensor] = {}
     edges: dict[str, GradientEdge] = {}
@@ -104,24 +83,34 @@ def _factored(
     with torch.set_grad_enabled(bool(layers)), unfused(network):
         outputs = run_watching(network, layers, x, visit)
     vectors = directions(outputs.detach())
+    wanted = {prefix: edge for prefix, edge in edges.items() if prefix + "weight" in pickable}
+    pooled = poolings(outputs, wanted, inputs)
     # With more positions than columns, the gradient is smaller than its factors.
     multiplied = {prefix for prefix, seen in inputs.items() if seen.shape[1] > seen.shape[2]}
     weights, biases = {}, {}
     for prefix, seen in inputs.items():
         rows = len(layers[prefix].weight)
-        weights[prefix] = seen.new_empty(*vectors.shape[:2], min(seen.shape[1:]), rows)
+        shape: tuple[int, ...] = (min(seen.shape[1:]), rows)
+        if prefix in pooled:
+            edges[prefix], maxima = pooled[prefix]
+            shape = maxima.shape[1:]
+        weights[prefix] = seen.new_empty(*vectors.shape[:2], *shape)
         biases[prefix] = seen.new_empty(*vectors.shape[:2], rows)
     for k, vector in enumerate(vectors.unbind(1) if layers else ()):
         found = torch.autograd.grad(outputs, list(edges.values()), vector, retain_graph=True)
         for prefix, upstream in zip(edges, map(by_position, found), strict=True):
             biases[prefix][:, k] = upstream.sum(1)
-            weights[prefix][:, k] = (
-                inputs[prefix].mT @ upstream if prefix in multiplied else upstream
-            )
+            if prefix in pooled:
+                upstream = upstream.mT
+            elif prefix in multiplied:
+                upstream = inputs[prefix].mT @ upstream
+            weights[prefix][:, k] = upstream
     gradients: dict[str, Gradient] = {}
     for name, (prefix, kind) in covered_names(network, layers).items():
         if kind == "bias":
             gradients[name] = biases[prefix]
+        elif prefix in pooled:
+            gradients[name] = Picked(weights[prefix], pooled[prefix][1], inputs[prefix])
         elif prefix in multiplied:
             gradients[name] = weights[prefix].mT.flatten(2)
         else:
@@ -174,10 +163,12 @@ def each_batch(
     x: Tensor,
     directions: Directions,
     batch_size: int | None = None,
+    pickable: Container[str] = (),
 ) -> Iterator[tuple[Tensor, dict[str, Gradient]]]:
     """Yield the outputs of each batch, and the gradients of `names`.
 
     Parameters outside `layers` get one backward pass per example, which is always correct.
+    Only the weights in `pickable` can come as `Picked`.
     """
     covered = covered_names(network, layers)
     others = [name for name in names if name not in covered]
@@ -193,6 +184,7 @@ def each_batch(
             layers,
             x[rows],
             lambda outputs, rows=rows: directions(outputs, rows),  # type: ignore[misc]
+            pickable,
         )
         if others:
             try:

@@ -1,7 +1,9 @@
 """Inference kernels that give torch's results, up to rounding, in less time on a CPU."""
 
 import math
+import platform
 from functools import cache
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -20,8 +22,16 @@ def keep_freed_memory() -> None:
     torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
+def _is_intel() -> bool:
+    listing = Path("/proc/cpuinfo")
+    return "GenuineIntel" in (listing.read_text() if listing.exists() else platform.processor())
+
+
 @cache
-def _has_onednn() -> bool:
+def _prefers_onednn() -> bool:
+    """torch sends float32 products to MKL, which is at its best on Intel's processors alone."""
+    if torch.backends.mkl.is_available() and _is_intel():
+        return False
     try:
         _onednn(torch.eye(2, dtype=torch.float32), torch.eye(2, dtype=torch.float32), relu=True)
     except (AttributeError, RuntimeError):
@@ -30,17 +40,23 @@ def _has_onednn() -> bool:
 
 
 def _suits_onednn(x: Tensor) -> bool:
-    """torch sends float32 products to a BLAS that skips AVX-512 on some processors.
-
-    oneDNN's product has no derivative, so it serves only while gradients are off.
-    """
-    return x.is_cpu and x.dtype == torch.float32 and not torch.is_grad_enabled() and _has_onednn()
+    """oneDNN's product has no derivative, so it serves only while gradients are off."""
+    plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_grad_enabled()
+    return plain and _prefers_onednn()
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
     # oneDNN reads a matrix by rows or by columns, but not with gaps.
     weight = weight if weight.T.is_contiguous() else weight.contiguous()
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "relu" if relu else "none", [], "")
+
+
+def tile_floats(x: Tensor) -> int:
+    """How much of a CPU's long run of products, on numbers like `x`, to take at once.
+
+    BLAS is quickest within a core's own cache. oneDNN's calls cost too much for tiles that small.
+    """
+    return CACHE_FLOATS if _suits_onednn(x) else CACHE_FLOATS // 8
 
 
 def by_columns(weight: Tensor) -> Tensor:

@@ -1,15 +1,13 @@
 """The linearised predictive: f(x; mean) + J(x)(w − mean), which is Gaussian for Gaussian w."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from coldpac_utils.posteriors.covariance import BlockCovariance
+from coldpac_utils.posteriors.covariance import BlockCovariance, keeps_rows
 from coldpac_utils.posteriors.gradients import Gradient, each_batch, gradient_batch_size
-from coldpac_utils.posteriors.isolation import unfused
 from coldpac_utils.posteriors.layers import Layers, covered_names, with_exact_layers
 from coldpac_utils.posteriors.likelihoods import Categorical
 from coldpac_utils.posteriors.network import Network, first_rows
@@ -17,7 +15,6 @@ from coldpac_utils.posteriors.noise import SharedNoise
 from coldpac_utils.posteriors.overlap import overlapped
 from coldpac_utils.posteriors.pairs import symmetric
 from coldpac_utils.posteriors.quicken import quicken
-from coldpac_utils.posteriors.sampled import Sampler
 
 if TYPE_CHECKING:
     from coldpac_utils.posteriors.posterior import Posterior
@@ -27,6 +24,7 @@ MAX_COVARIANCE_WIDTH = 24
 # Only the covariances overlap, and with fewer λ they may be the lesser part of the work.
 _OVERLAPPED_LAMS, _OVERLAPPED_BATCHES = 10, 8
 _OVERLAPPED_OUTPUTS = 2**13  # with fewer, two threads that draw them only contend for Python
+_WORTH_COMPILING = 2**26  # examples × weights; a smaller job does not repay compiling loops
 _TOGETHER = 4  # draws
 
 
@@ -63,7 +61,12 @@ class GaussianPredictive:
         network = posterior.network.holding(posterior.mean)
         quicken(network, x)
         relative = isinstance(network.likelihood, Categorical)
-        shares = {block: BlockCovariance(block, lams, posterior.mean) for block in posterior.blocks}
+        large, weights = x.is_cpu and len(x) * posterior.size >= _WORTH_COMPILING, network.weights()
+        compiled = {b.names[0] for b in posterior.blocks if large and keeps_rows(b, weights)}
+        shares = {
+            block: BlockCovariance(block, lams, posterior.mean, block.names[0] in compiled)
+            for block in posterior.blocks
+        }
 
         def directions(outputs: Tensor, _rows: slice) -> Tensor:
             unit = torch.eye(outputs.shape[1], dtype=outputs.dtype, device=outputs.device)
@@ -75,7 +78,9 @@ class GaussianPredictive:
             return outputs, torch.stack(each).sum(0)
 
         def measure(layers: Layers) -> tuple[Tensor, Tensor]:
-            batches = each_batch(network, layers, list(network.names), x, directions, batch_size)
+            batches = each_batch(
+                network, layers, list(network.names), x, directions, batch_size, compiled
+            )
             worthwhile = _worth_overlapping(network, layers, x, len(lams), batch_size)
             found = overlapped(of_batch, batches) if worthwhile else map(of_batch, batches)
             means, covariances = zip(*found, strict=True)
@@ -102,32 +107,3 @@ class GaussianPredictive:
             for j in range(width):
                 draws[:, j:width].addcmul_(noise[j], root[j, j:])
             yield from draws.mT
-
-
-class TangentPredictive:
-    """The same predictive for many outputs: a forward-mode derivative along each weight draw."""
-
-    overlaps = False
-
-    def __init__(self, posterior: "Posterior", x: Tensor, batch_size: int | None) -> None:
-        self._network = posterior.network.holding(posterior.mean)
-        self._batches = x.split(batch_size or self._network.batch_size(x))
-
-    def outputs(self, posterior: "Posterior", seed: int) -> Iterator[Tensor]:
-        centre = self._network.unflatten(posterior.mean)
-        for offset in Sampler(posterior).each_offset(seed):
-            tangent = self._network.unflatten(offset)
-            yield torch.cat([self._linearised(centre, tangent, batch) for batch in self._batches])
-
-    def _linearised(
-        self, centre: dict[str, Tensor], tangent: dict[str, Tensor], x: Tensor
-    ) -> Tensor:
-        # Forward mode loads a part of torch that warns of its own deprecated code.
-        with (
-            unfused(self._network),
-            warnings.catch_warnings(action="ignore", category=FutureWarning),
-        ):
-            value, change = torch.func.jvp(
-                lambda weights: self._network.called_with(weights, x), (centre,), (tangent,)
-            )[:2]
-        return value + change

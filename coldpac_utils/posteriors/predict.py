@@ -11,13 +11,10 @@ from coldpac_utils.posteriors.arguments import one_of, whole
 from coldpac_utils.posteriors.examples import as_tensor
 from coldpac_utils.posteriors.head import HeadAveragedPredictive
 from coldpac_utils.posteriors.likelihoods import Categorical
-from coldpac_utils.posteriors.linearised import (
-    MAX_COVARIANCE_WIDTH,
-    GaussianPredictive,
-    TangentPredictive,
-)
+from coldpac_utils.posteriors.linearised import MAX_COVARIANCE_WIDTH, GaussianPredictive
 from coldpac_utils.posteriors.network import first_rows, widened
 from coldpac_utils.posteriors.sampled import SampledPredictive
+from coldpac_utils.posteriors.tangent import TangentPredictive
 
 if TYPE_CHECKING:
     from coldpac_utils.posteriors.posterior import Posterior

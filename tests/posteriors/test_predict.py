@@ -1,4 +1,4 @@
-from unittest.mock import create_autospec, patch
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -8,13 +8,13 @@ from zoo import DEVICES, MODELS, Custom, case, covariance, jacobian, mlp, output
 
 import coldpac_utils as cp
 from coldpac_utils.posteriors import gradients, kernels
-from coldpac_utils.posteriors.covariance import BlockCovariance
 from coldpac_utils.posteriors.fast_forward import fast_forward
 from coldpac_utils.posteriors.isolation import isolated
 from coldpac_utils.posteriors.likelihoods import Categorical
-from coldpac_utils.posteriors.linearised import GaussianPredictive, TangentPredictive
+from coldpac_utils.posteriors.linearised import GaussianPredictive
 from coldpac_utils.posteriors.network import Network
 from coldpac_utils.posteriors.quicken import quicken
+from coldpac_utils.posteriors.tangent import TangentPredictive
 
 every_model = pytest.mark.parametrize("name", MODELS)
 every_device = pytest.mark.parametrize("device", DEVICES)
@@ -57,11 +57,13 @@ def test_a_pool_goes_before_its_relu_unless_the_model_looks_between_them(sliced)
 
 
 @pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.usefixtures("either_library")
 def test_the_large_product_kernel_matches_float64(relu):
     torch.manual_seed(0)
     x, weight, bias = torch.randn(5, 80, 70), torch.randn(70, 90).T, torch.randn(90)
     expected = x.double() @ weight.double().T + bias
-    found = kernels.linear(x, weight, bias, relu).double()
+    with torch.no_grad():
+        found = kernels.linear(x, weight, bias, relu).double()
     assert_close(found, expected.relu() if relu else expected, atol=1e-4, rtol=0)
 
 
@@ -86,29 +88,6 @@ def test_linearised_covariance_matches_the_dense_jacobian(name, device, structur
         assert_close(found[lam].cpu(), J @ covariance(posterior.at(lam)) @ J.mT)
 
 
-@pytest.mark.parametrize("structure", ["diagonal", "block"])
-def test_skipping_the_terms_that_relus_zero_leaves_the_covariance_exact(structure, monkeypatch):
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Conv2d(2, 6, 2), nn.ReLU(), nn.Flatten(), nn.Linear(24, 6)).double()
-    model[0].bias.data = torch.tensor([-9, -0.5, -0.5, -0.2, -0.2, 0]).double()  # one row is dead
-    x, y = torch.randn(12, 2, 3, 3).double(), torch.arange(12) % 6
-    x[5] = 0  # and so is all of this example
-    posterior = cp.fit(model, (x, y), structure=structure, prior_var=0.5)
-    J = jacobian(model, x)[1]
-    J = J[:, :-1] - J[:, -1:]
-    monkeypatch.setattr("coldpac_utils.posteriors.covariance._LEAST_ROW_PRODUCT", 0)
-    monkeypatch.setattr(
-        BlockCovariance,
-        "_live_half",
-        spy := create_autospec(BlockCovariance._live_half, side_effect=BlockCovariance._live_half),
-    )
-    with isolated():
-        found = GaussianPredictive(posterior, x, [0.1, 30.0], None).covariances
-    assert spy.called
-    for lam in (0.1, 30.0):
-        assert_close(found[lam], J @ covariance(posterior.at(lam)) @ J.mT)
-
-
 def test_covariances_from_two_threads_are_exact_and_in_order(two_threads):
     model, x, y = case("cnn", n=200)
     posterior, lams = cp.fit(model, (x, y), prior_var=0.5), [2.0**k for k in range(10)]
@@ -123,14 +102,52 @@ def test_covariances_from_two_threads_are_exact_and_in_order(two_threads):
 
 @every_model
 @every_device
-def test_tangent_draws_are_the_jacobian_times_the_weight_draws(name, device):
+@pytest.mark.parametrize("forward_mode", [True, False])
+def test_tangent_draws_are_the_jacobian_times_the_weight_draws(name, device, forward_mode):
     model, x, y = case(name, dtype=torch.float32, device=device)
     posterior = cp.fit(model, (x, y), structure="diagonal", prior_var=0.5)
     outputs, J = jacobian(model, x)
     with isolated():
-        found = next(TangentPredictive(posterior, x, None).outputs(posterior, seed=2))
+        predictive = TangentPredictive(posterior, x, None)
+        predictive._has_forward_mode = forward_mode
+        found = next(predictive.outputs(posterior, seed=2))
     offset = (posterior.sample(1, seed=2)[0] - posterior.mean).cpu().double()
     assert_close(found.cpu().double(), outputs + J @ offset, atol=1e-4, rtol=0)
+
+
+def with_custom_sine(decorate):
+    class Sine(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x)
+            return x.sin()
+
+        @staticmethod
+        @decorate
+        def backward(context, upstream):
+            return upstream * context.saved_tensors[0].cos()
+
+    return fitted_with_many_outputs(Sine.apply)
+
+
+def fitted_with_many_outputs(sine):
+    _, x, y = case("mlp", dtype=torch.float32)
+    model = Custom(lambda m, x: m.b(sine(m.a(x))), a=nn.Linear(4, 5), b=nn.Linear(5, 30))
+    return cp.fit(model, (x, y), prior_var=1.0), x
+
+
+def test_an_operation_without_forward_mode_gives_the_same_linearised_prediction():
+    found, expected = (
+        posterior.predict(x, draws=5, predictive="linearised")
+        for posterior, x in (with_custom_sine(lambda f: f), fitted_with_many_outputs(torch.sin))
+    )
+    assert_close(found, expected)
+
+
+def test_an_operation_with_only_a_first_backward_pass_is_refused():
+    posterior, x = with_custom_sine(torch.autograd.function.once_differentiable)
+    with pytest.raises(ValueError, match='predictive="sampled"'):
+        posterior.predict(x, draws=5, predictive="linearised")
 
 
 @pytest.mark.parametrize("classes", [3, 30])
