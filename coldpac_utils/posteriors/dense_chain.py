@@ -49,7 +49,7 @@ class DenseChain:
         self._layers, self._network, self._examples = layers, network, len(x)
         if batch_size is None:
             widest = max(max(layer.weight.shape) for layer in layers)
-            tiles = math.ceil(2 * len(x) * widest / kernels.tile_floats(x))
+            tiles = math.ceil(2 * len(x) * widest / kernels.CACHE_FLOATS)
             # Whole panels keep each row aligned, and an odd number spreads rows over the cache.
             batch_size = (math.ceil(len(x) / tiles / _PANEL) | 1) * _PANEL
         size = min(batch_size, len(x) + 2 * _PANEL)

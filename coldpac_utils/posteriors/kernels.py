@@ -51,14 +51,6 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = 
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "relu" if relu else "none", [], "")
 
 
-def tile_floats(x: Tensor) -> int:
-    """How much of a CPU's long run of products, on numbers like `x`, to take at once.
-
-    BLAS is quickest within a core's own cache. oneDNN's calls cost too much for tiles that small.
-    """
-    return CACHE_FLOATS if _suits_onednn(x) else CACHE_FLOATS // 8
-
-
 def by_columns(weight: Tensor) -> Tensor:
     """The same matrix, stored so that `linear` need not transpose it at every call."""
     return weight.T.contiguous().T
