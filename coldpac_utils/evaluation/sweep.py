@@ -90,8 +90,8 @@ def sweep(
         x, y = posterior.network.examples(data)
         source = predictive_for(posterior, x, lams, predictive, batch_size, average_head=automatic)
         steps = iter(progress(lams, "sweep", "λ"))
-        paired = len(lams) // 2 * 2 if source.overlaps else 0  # an odd one out gets all the cores
-        rows = overlapped(measure, islice(steps, paired)) if paired else []
+        paired = len(lams) // 2 * 2  # an odd one out gets all the cores
+        rows = overlapped(measure, islice(steps, paired)) if paired and source.overlaps else []
         return pd.DataFrame([*rows, *map(measure, steps)])
 
 

@@ -12,6 +12,8 @@ from coldpac_utils.posteriors import kernels
 from coldpac_utils.posteriors.network import Network, first_rows, flatten
 from coldpac_utils.posteriors.quicken import agreeing, is_plain, quicken, set_layout
 
+_OWN_PACKAGES = ("torch", "_operator", "builtins", "math", "coldpac_utils")
+
 
 def plain_module(node: fx.Node, root: nn.Module, kind: type) -> Any:
     """The module that a node calls, if it is exactly of this kind and has no hooks."""
@@ -114,6 +116,15 @@ def fast_forward(network: Network, x: Tensor, draw: Tensor) -> Network:
     set_layout(network.model, quick=False, dense=True)
     quicken(network, x)
     return network
+
+
+def runs_no_user_code(model: nn.Module) -> bool:
+    """Whether a model is a trace of library calls alone, so that copies can run at once."""
+    if not isinstance(model, fx.GraphModule):
+        return False
+    functions = (node.target for node in model.graph.nodes if node.op == "call_function")
+    packages = {(getattr(f, "__module__", None) or "").partition(".")[0] for f in functions}
+    return packages <= set(_OWN_PACKAGES) and all(is_plain(m, type(m)) for m in model.modules())
 
 
 def even_batch_size(most: int, quick: Network, x: Tensor) -> int:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 import torch
 from torch import Tensor, fx, nn
 
-from coldpac_utils.posteriors.fast_forward import plain_module
+from coldpac_utils.posteriors.fast_forward import plain_module, runs_no_user_code
 from coldpac_utils.posteriors.independent import layer_noise
 from coldpac_utils.posteriors.isolation import stream
 from coldpac_utils.posteriors.kernels import linear
@@ -47,9 +47,8 @@ def _step(node: fx.Node, traced: fx.GraphModule) -> Step | None:
     return lambda x: function(x, *rest, **options)
 
 
-def _split(model: nn.Module) -> tuple[fx.GraphModule, list[Step]]:
+def _split(traced: fx.GraphModule) -> tuple[fx.GraphModule, list[Step]]:
     """The trunk, and the longest chain of steps that starts at a dense layer and ends the model."""
-    traced = fx.symbolic_trace(nn.Sequential(model))
     [output] = traced.graph.find_nodes(op="output")
     [node] = output.all_input_nodes
     chain: list[Step] = []
@@ -66,11 +65,11 @@ def _split(model: nn.Module) -> tuple[fx.GraphModule, list[Step]]:
 class HeadAveragedPredictive:
     """Like `SampledPredictive`, but each draw is (HEAD_DRAWS, examples, width)."""
 
-    overlaps = False
-
     def __init__(self, posterior: "Posterior", x: Tensor, batch_size: int | None) -> None:
         network = posterior.network.holding(posterior.mean)
-        trunk, self._head = _split(network.model)
+        traced = fx.symbolic_trace(nn.Sequential(network.model))
+        self._shareable = runs_no_user_code(traced)
+        trunk, self._head = _split(traced)
         self._layers = dict(step for step in self._head if isinstance(step, tuple))
         uses = Counter(id(w) for w in trunk.parameters())
         uses.update(id(w) for s in self._head if isinstance(s, tuple) for w in s[1].parameters())
@@ -91,6 +90,10 @@ class HeadAveragedPredictive:
             raise ValueError("The model has no dense head worth drawing apart.")
         self._check(posterior, network, first_rows(x, 5))
         self._features = SampledPredictive(self._of_trunk(posterior), x, batch_size)
+
+    @property
+    def overlaps(self) -> bool:
+        return self._shareable and self._features.overlaps
 
     @classmethod
     def if_exact(cls, posterior: "Posterior", x: Tensor, batch_size: int | None) -> Self | None:

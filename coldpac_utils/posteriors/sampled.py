@@ -1,6 +1,9 @@
 """The sampled predictive: the network itself, run on draws of its weights."""
 
+import copy
+import threading
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -8,15 +11,18 @@ import torch
 from torch import Tensor
 
 from coldpac_utils.posteriors.dense_chain import DenseChain
-from coldpac_utils.posteriors.fast_forward import even_batch_size, fast_forward
+from coldpac_utils.posteriors.fast_forward import even_batch_size, fast_forward, runs_no_user_code
 from coldpac_utils.posteriors.isolation import isolated, stream
+from coldpac_utils.posteriors.network import Network, first_rows
 from coldpac_utils.posteriors.noise import SharedNoise
+from coldpac_utils.posteriors.quicken import agreeing
 
 if TYPE_CHECKING:
     from coldpac_utils.posteriors.posterior import Posterior
 
 _SMALL_DRAWS = 2**18  # draws that fit in this many numbers are rotated together
 _WORTH_OVERLAPPING = 2**24  # products in a draw; with fewer, two threads only contend for Python
+_WORTH_COPYING = 2**24  # weights; each thread holds its own
 
 
 class Sampler:
@@ -55,11 +61,7 @@ class Sampler:
 
 
 class SampledPredictive:
-    """Runs a posterior, or the same one at another λ, on fixed inputs.
-
-    Attributes:
-        overlaps: Whether two threads may, and should, each run a λ at once.
-    """
+    """Runs a posterior, or the same one at another λ, on fixed inputs."""
 
     def __init__(self, posterior: "Posterior", x: Tensor, batch_size: int | None = None) -> None:
         sampler = Sampler(posterior)
@@ -68,10 +70,33 @@ class SampledPredictive:
         most = network.batch_size(x)  # now, since the rewrite may leave it unable to run alone
         self._forward = fast_forward(network, x, draw)
         self._batches = x.split(batch_size or even_batch_size(most, self._forward, x))
-        self._weights = [weight.data for weight in network.weights().values()]
+        self._weights = list(network.weights().values())
+        self._of_thread = threading.local()
+        self._of_thread.network = self._forward, self._weights
         self._noise = sampler.shared_noise()
         self._chain = DenseChain.if_suited(self._forward, network, x, batch_size)
-        self.overlaps = self._chain is not None and len(x) * posterior.size >= _WORTH_OVERLAPPING
+        self._large = len(x) * posterior.size >= _WORTH_OVERLAPPING
+        self._trial = first_rows(x, 5), posterior.mean, draw
+
+    @cached_property
+    def overlaps(self) -> bool:
+        """Whether two threads may, and should, each run a λ at once."""
+        probe, mean, draw = self._trial
+        worthwhile = probe.is_cpu and self._large and len(mean) <= _WORTH_COPYING
+        if self._chain or not worthwhile:
+            return worthwhile
+        if not runs_no_user_code(self._forward.model):
+            return False
+
+        def moved_copy() -> Network:
+            # A traced constant can be a view of a weight, and its copy would not follow the draws.
+            _load(self._weights, mean)
+            forward, weights = copy.deepcopy((self._forward, self._weights))
+            _load(weights, draw)
+            return forward
+
+        _load(self._weights, draw)
+        return agreeing(moved_copy, probe, self._forward(probe)) is not None
 
     def outputs(self, posterior: "Posterior", seed: int) -> Iterator[Tensor]:
         """Endless (examples, width) outputs, one per draw."""
@@ -80,11 +105,18 @@ class SampledPredictive:
             yield from run(offsets.add_(posterior.mean))
 
     def _through_network(self, draws: Tensor) -> Iterator[Tensor]:
-        parts = draws.split([weight.numel() for weight in self._weights], 1)
-        each = (part.view(-1, *w.shape) for part, w in zip(parts, self._weights, strict=True))
-        for draw in zip(*each, strict=True):
-            torch._foreach_copy_(self._weights, draw)
-            yield torch.cat([self._forward(batch) for batch in self._batches])
+        if not hasattr(self._of_thread, "network"):
+            self._of_thread.network = copy.deepcopy((self._forward, self._weights))
+        forward, weights = self._of_thread.network
+        for draw in draws:
+            _load(weights, draw)
+            yield torch.cat([forward(batch) for batch in self._batches])
+
+
+def _load(weights: list[Tensor], flat: Tensor) -> None:
+    parts = flat.split([weight.numel() for weight in weights])
+    values = [part.view(weight.shape) for part, weight in zip(parts, weights, strict=True)]
+    torch._foreach_copy_([weight.data for weight in weights], values)
 
 
 def sampled_outputs(posterior: "Posterior", x: Tensor, *, seed: int = 0) -> Iterator[Tensor]:

@@ -112,6 +112,7 @@ def linearised(structure, peer_lams):
         list(product(versions, (1, 4))),
         lambda s: peer.linearised(versions[s[0]], x[:4], [1], 100, s[1]),
     )
+    cp.sweep(posterior, data, [1], 2, "linearised")  # compiles loops, once for each install
     pairs = side_by_side(
         lambda: cp.sweep(posterior, data, LAMS, 100, "linearised"),
         lambda: peer.linearised(versions[backend], x, peer_lams, 100, batch),
