@@ -16,7 +16,7 @@ from coldpac_utils.posteriors.arguments import positive_grid, whole
 from coldpac_utils.posteriors.isolation import isolated
 from coldpac_utils.posteriors.likelihoods import Gaussian
 from coldpac_utils.posteriors.linearised import GaussianPredictive
-from coldpac_utils.posteriors.overlap import overlapped
+from coldpac_utils.posteriors.overlap import interruptible, overlapped
 from coldpac_utils.posteriors.posterior import Posterior, require_posterior
 from coldpac_utils.posteriors.predict import overflow_error, predictive_for
 
@@ -74,7 +74,7 @@ def sweep(
             used, found = 0, _exact(source.mean - y, source.covariances[lam], likelihood)
         else:
             averages = Averages(likelihood, y, limit)
-            _accumulate(averages, source.outputs(tempered, seed), limit, stop_at)
+            _accumulate(averages, interruptible(source.outputs(tempered, seed)), limit, stop_at)
             used, found = averages.draws, averages.estimates()
         if not all(math.isfinite(estimate.value) for estimate in found.values()):
             raise overflow_error(lam)

@@ -6,6 +6,7 @@ bias is a last column of its matrix, and meets a row of ones that every layer pa
 
 import math
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 import torch
@@ -19,8 +20,8 @@ _PANEL = 64  # examples that one pass of the product's kernel takes
 
 
 class _Layer(NamedTuple):
-    weight: nn.Parameter
-    bias: nn.Parameter | None
+    weight: Tensor
+    bias: Tensor | None
     relu: bool
 
 
@@ -34,10 +35,18 @@ def _layers(model: nn.Module) -> list[_Layer]:
         if node.target is not kernels.linear or node.args[0] is not source:
             return []
         _, weight, bias, relu = node.args
-        bias = bias and model.get_parameter(bias.target)
-        found.append(_Layer(model.get_parameter(weight.target), bias, relu))
+        bias = bias and attrgetter(bias.target)(model)
+        found.append(_Layer(attrgetter(weight.target)(model), bias, relu))
         source = node
     return found if output.args == (source,) else []
+
+
+def _by_onednn(matrix: Tensor, units: Tensor, relu: bool) -> Tensor:
+    return kernels.linear(matrix, units.T, relu=relu)
+
+
+def _by_blas(matrix: Tensor, units: Tensor, relu: bool) -> Tensor:
+    return torch.mm(matrix, units).relu_() if relu else torch.mm(matrix, units)
 
 
 class DenseChain:
@@ -47,9 +56,12 @@ class DenseChain:
         self, layers: list[_Layer], network: Network, x: Tensor, batch_size: int | None
     ) -> None:
         self._layers, self._network, self._examples = layers, network, len(x)
+        # oneDNN's calls are dear. BLAS's are not, and it does best within a core's own cache.
+        onednn = kernels.suits_onednn(x)
+        self._product = _by_onednn if onednn else _by_blas
         if batch_size is None:
             widest = max(max(layer.weight.shape) for layer in layers)
-            tiles = math.ceil(2 * len(x) * widest / kernels.CACHE_FLOATS)
+            tiles = math.ceil((2 if onednn else 16) * len(x) * widest / kernels.CACHE_FLOATS)
             # Whole panels keep each row aligned, and an odd number spreads rows over the cache.
             batch_size = (math.ceil(len(x) / tiles / _PANEL) | 1) * _PANEL
         size = min(batch_size, len(x) + 2 * _PANEL)
@@ -86,7 +98,7 @@ class DenseChain:
             parts = []
             for units in self._tiles:
                 for matrix, layer in zip(matrices, self._layers, strict=True):
-                    units = kernels.linear(matrix, units.T, relu=layer.relu)
+                    units = self._product(matrix, units, layer.relu)
                 parts.append(units)
             yield torch.cat(parts, 1)[:, : self._examples].T
 

@@ -9,8 +9,9 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from coldpac_utils.posteriors import kernels
+from coldpac_utils.posteriors.layers import is_unaltered
 from coldpac_utils.posteriors.network import Network, first_rows, flatten
-from coldpac_utils.posteriors.quicken import agreeing, is_plain, quicken, set_layout
+from coldpac_utils.posteriors.quicken import agreeing, quicken, set_layout
 
 _OWN_PACKAGES = ("torch", "_operator", "builtins", "math", "coldpac_utils")
 
@@ -20,7 +21,7 @@ def plain_module(node: fx.Node, root: nn.Module, kind: type) -> Any:
     if node.op != "call_module" or len(node.args) != 1:
         return None
     module = root.get_submodule(str(node.target))
-    return module if is_plain(module, kind) else None
+    return module if type(module) is kind and is_unaltered(module) else None
 
 
 def _is_relu(node: fx.Node, root: nn.Module) -> bool:
@@ -55,6 +56,21 @@ def _only_user(node: fx.Node) -> fx.Node | None:
     return next(iter(node.users)) if len(node.users) == 1 else None
 
 
+def _fuse_pooling(graph: fx.Graph, convolution: fx.Node, relu: fx.Node, pool: fx.Node) -> None:
+    """Make one step of the three, and of any such step that feeds nothing else."""
+    with graph.inserting_before(convolution):
+        layers = [graph.get_attr(str(convolution.target))]
+    source: Any = convolution.args[0]
+    spare = [pool, relu]
+    if source.target is kernels.pooled_convolutions and _only_user(source) is convolution:
+        spare.append(source)
+        layers, source = [*source.args[0], *layers], source.args[1]
+    _become(convolution, kernels.pooled_convolutions, layers, source)
+    pool.replace_all_uses_with(convolution)
+    for node in spare:
+        graph.erase_node(node)
+
+
 def _rewritten(model: nn.Module) -> nn.Module:
     """Trace the model and swap in cheaper kernels. The result shares the model's parameters."""
     traced = fx.symbolic_trace(nn.Sequential(model))
@@ -80,13 +96,7 @@ def _rewritten(model: nn.Module) -> nn.Module:
         elif relu is not None and plain_module(node, traced, nn.Conv2d):
             pool = _only_user(relu)
             if pool is not None and pool.target is kernels.halving_max_pool:
-                # The two commute, and pooling first leaves a quarter as much to rectify.
-                with traced.graph.inserting_before(node):
-                    convolution = traced.graph.get_attr(str(node.target))
-                _become(node, kernels.pooled_convolution, convolution, node.args[0])
-                relu.replace_all_uses_with(node)
-                traced.graph.erase_node(relu)
-                _become(pool, torch.relu_, node)
+                _fuse_pooling(traced.graph, node, relu, pool)
             else:
                 _become(relu, torch.relu_, node)
     traced.recompile()
@@ -122,9 +132,12 @@ def runs_no_user_code(model: nn.Module) -> bool:
     """Whether a model is a trace of library calls alone, so that copies can run at once."""
     if not isinstance(model, fx.GraphModule):
         return False
-    functions = (node.target for node in model.graph.nodes if node.op == "call_function")
-    packages = {(getattr(f, "__module__", None) or "").partition(".")[0] for f in functions}
-    return packages <= set(_OWN_PACKAGES) and all(is_plain(m, type(m)) for m in model.modules())
+    functions = [node.target for node in model.graph.nodes if node.op == "call_function"]
+    sources = (
+        getattr(code, "__module__", None) for code in [*functions, *map(type, model.modules())]
+    )
+    packages = {(source or "").partition(".")[0] for source in sources}
+    return packages <= set(_OWN_PACKAGES) and all(map(is_unaltered, model.modules()))
 
 
 def even_batch_size(most: int, quick: Network, x: Tensor) -> int:

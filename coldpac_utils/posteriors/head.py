@@ -18,6 +18,7 @@ from coldpac_utils.posteriors.isolation import stream
 from coldpac_utils.posteriors.kernels import linear
 from coldpac_utils.posteriors.likelihoods import Gaussian
 from coldpac_utils.posteriors.network import Network, first_rows, flatten
+from coldpac_utils.posteriors.quicken import same_but_for_rounding
 from coldpac_utils.posteriors.sampled import SampledPredictive, Sampler
 
 if TYPE_CHECKING:
@@ -111,10 +112,8 @@ class HeadAveragedPredictive:
         found = self._trunk(probe).repeat(2, 1)
         for step in self._head:
             found = step[1](found) if isinstance(step, tuple) else step(found)
-        slack = 1e3 * torch.finfo(expected.dtype).eps * float(expected.abs().max())
-        torch.testing.assert_close(
-            found.reshape(2, *expected.shape), expected.expand(2, -1, -1), rtol=0, atol=slack
-        )
+        if not same_but_for_rounding(found.reshape(2, *expected.shape), expected.expand(2, -1, -1)):
+            raise ValueError("The trunk and the head do not make up the model.")
         network.hold(posterior.mean)
         self._width = network(probe).shape[1]
 

@@ -2,6 +2,7 @@
 
 import math
 import platform
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def _prefers_onednn() -> bool:
     return True
 
 
-def _suits_onednn(x: Tensor) -> bool:
+def suits_onednn(x: Tensor) -> bool:
     """oneDNN's product has no derivative, so it serves only while gradients are off."""
     plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_grad_enabled()
     return plain and _prefers_onednn()
@@ -59,7 +60,7 @@ def by_columns(weight: Tensor) -> Tensor:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
     """x · weightᵀ + bias, optionally rectified."""
     large = x.numel() * len(weight) >= _SMALL_PRODUCT
-    if large and x.ndim > 1 and _suits_onednn(x):
+    if large and x.ndim > 1 and suits_onednn(x):
         return _onednn(x, weight, bias, relu)
     outputs = functional.linear(x, weight, bias)
     return outputs.relu_() if relu else outputs
@@ -67,7 +68,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = F
 
 def batched_product(left: Tensor, right: Tensor) -> Tensor:
     """torch.bmm, by oneDNN where each product is large enough to repay a call of its own."""
-    if left[0].numel() * right.shape[2] < 8 * _SMALL_PRODUCT or not _suits_onednn(left):
+    if left[0].numel() * right.shape[2] < 8 * _SMALL_PRODUCT or not suits_onednn(left):
         return left @ right
     return joined([_onednn(a, b.T)[None] for a, b in zip(left, right, strict=True)])
 
@@ -77,15 +78,43 @@ def joined(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
-def halving_max_pool(x: Tensor) -> Tensor:
+def halving_max_pool(x: Tensor, out: Tensor | None = None) -> Tensor:
     """2 × 2 max-pooling without the table of indices that torch computes and throws away."""
     height, width = x.shape[-2] // 2 * 2, x.shape[-1] // 2 * 2
     rows = torch.maximum(x[..., 0:height:2, :width], x[..., 1:height:2, :width])
-    return torch.maximum(rows[..., 0::2], rows[..., 1::2])
+    return torch.maximum(rows[..., 0::2], rows[..., 1::2], out=out)
 
 
-def pooled_convolution(layer: torch.nn.Conv2d, x: Tensor) -> Tensor:
-    """A convolution and 2 × 2 max-pooling, on as many images at a time as fit in the cache."""
-    floats = layer.out_channels * x.shape[-2] * x.shape[-1]
-    parts = x.tensor_split(math.ceil(len(x) * floats / CACHE_FLOATS))
-    return joined([halving_max_pool(layer(part)) for part in parts if len(part)])
+def _span(layer: torch.nn.Conv2d, axis: int) -> int:
+    return layer.dilation[axis] * (layer.kernel_size[axis] - 1) + 1
+
+
+def _pooled_size(layer: torch.nn.Conv2d, size: int, axis: int) -> int:
+    padding = sum(layer._reversed_padding_repeated_twice[2 - 2 * axis : 4 - 2 * axis])
+    return ((size + padding - _span(layer, axis)) // layer.stride[axis] + 1) // 2
+
+
+def _read_extent(layers: Sequence[torch.nn.Conv2d], size: int, axis: int) -> int:
+    """How much of an axis reaches the last pooling: each one drops an odd last row or column."""
+    if not layers or any(layers[0]._reversed_padding_repeated_twice):
+        return size
+    layer, *later = layers
+    needed = _read_extent(later, _pooled_size(layer, size, axis), axis)
+    return (2 * needed - 1) * layer.stride[axis] + _span(layer, axis)
+
+
+def _pooled_convolution(layer: torch.nn.Conv2d, x: Tensor) -> Tensor:
+    sizes = (_pooled_size(layer, size, axis) for axis, size in enumerate(x.shape[2:]))
+    pooled = x.new_empty(len(x), *sizes, layer.out_channels).permute(0, 3, 1, 2)
+    count = min(math.ceil(4 * pooled.numel() / CACHE_FLOATS), len(x))
+    for part, target in zip(x.tensor_split(count), pooled.tensor_split(count), strict=True):
+        halving_max_pool(layer(part), out=target).relu_()
+    return pooled
+
+
+def pooled_convolutions(layers: Sequence[torch.nn.Conv2d], x: Tensor) -> Tensor:
+    """Each convolution, 2 × 2 max-pooling and a ReLU, on as many images as fit in the cache."""
+    x = x[..., : _read_extent(layers, x.shape[-2], 0), : _read_extent(layers, x.shape[-1], 1)]
+    for layer in layers:
+        x = _pooled_convolution(layer, x)
+    return x

@@ -47,8 +47,13 @@ class _UseCounter(TorchFunctionMode):
         return result
 
 
+def is_unaltered(module: nn.Module) -> bool:
+    """Whether a module does only what its class does."""
+    return not (module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+
+
 def _is_plain(module: nn.Module) -> bool:
-    if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
+    if not is_unaltered(module):
         return False
     if type(module) is nn.Conv2d:
         left, right, top, bottom = module._reversed_padding_repeated_twice

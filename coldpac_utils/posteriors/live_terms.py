@@ -6,6 +6,7 @@ most of their time moving those terms through memory; here they stay in the core
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -79,10 +80,10 @@ def _live(
 
 @_compiled
 def _accumulate(
+    variances: np.ndarray,
     upstream: np.ndarray,
     positions: np.ndarray,
     inputs: np.ndarray,
-    variances: np.ndarray,
     totals: np.ndarray,
 ) -> None:
     examples, width, rows, terms = upstream.shape
@@ -123,16 +124,14 @@ def live_covariance(gradient: Picked, variances: Tensor) -> Tensor:
     """(examples, pairs of outputs, λ), given the (rows, λ, columns) variances. CPU only."""
     examples, width = gradient.upstream.shape[:2]
     totals = variances.new_zeros(examples, pair_count(width), variances.shape[1])
-
-    def accumulate(*parts: Tensor) -> None:
-        *factors, total = (part.contiguous().numpy() for part in parts)
-        _accumulate(*factors, variances.numpy(), total)
-
-    threads = min(torch.get_num_threads(), examples)
+    # Copied here, since each new thread that ran a kernel of torch's would start a team of its own.
     wholes = (gradient.upstream, gradient.positions, gradient.inputs, totals)
+    threads = min(torch.get_num_threads(), examples)
+    parts = [np.array_split(whole.contiguous().numpy(), threads) for whole in wholes]
+    accumulate = partial(_accumulate, variances.numpy())
     if threads == 1:
-        accumulate(*wholes)
+        accumulate(*(part for [part] in parts))
     else:
         with ThreadPoolExecutor(threads, "coldpac") as pool:
-            list(pool.map(accumulate, *(whole.tensor_split(threads) for whole in wholes)))
+            list(pool.map(accumulate, *parts))
     return totals

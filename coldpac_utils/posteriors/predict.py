@@ -68,6 +68,7 @@ def predict(
     squares: Any = 0.0
     for count, outputs in enumerate(islice(predictive.outputs(posterior, seed), draws), 1):
         value = widened(outputs.softmax(1) if isinstance(likelihood, Categorical) else outputs)
+        value = value.contiguous()  # some predictives hold the examples last
         step = value - mean  # Welford's update: a cold posterior's spread survives rounding
         mean = mean + step / count
         squares = squares + step * (value - mean)

@@ -7,23 +7,30 @@ import torch
 from torch import Tensor, nn
 
 from coldpac_utils.posteriors.kernels import by_columns
+from coldpac_utils.posteriors.layers import is_unaltered
 from coldpac_utils.posteriors.network import Network, first_rows
 
 _POOLED = (nn.Conv2d, nn.ReLU, nn.MaxPool2d)
 
 
-def is_plain(module: nn.Module, kind: type) -> bool:
-    """Whether a module is exactly of this kind, and has no hooks."""
-    return type(module) is kind and not (module._forward_hooks or module._forward_pre_hooks)
+def same_but_for_rounding(found: Tensor, expected: Tensor) -> bool:
+    """Only the entries that differ set the scale, or a masked logit of −1e9 would excuse all."""
+    if found.shape != expected.shape:
+        return False
+    differing = found != expected
+    if not differing.any():
+        return True
+    found, expected = found[differing], expected[differing]
+    slack = 1e3 * torch.finfo(expected.dtype).eps * expected.abs().max()
+    return bool(slack.isfinite() and (found - expected).abs().max() <= slack)
 
 
 def agreeing(build: Callable[[], Network], probe: Tensor, expected: Tensor) -> Network | None:
     """The network that `build` gives, if its outputs are as expected but for rounding."""
-    slack = 1e3 * torch.finfo(expected.dtype).eps * float(expected.abs().max())
     try:
         with warnings.catch_warnings(action="ignore"):
             candidate = build()
-        return candidate if torch.allclose(candidate(probe), expected, 0, slack) else None
+        return candidate if same_but_for_rounding(candidate(probe), expected) else None
     except Exception:  # the user's code may fail in any way on proxies or another layout
         return None
 
@@ -42,20 +49,19 @@ def set_layout(model: nn.Module, *, quick: bool, dense: bool = False) -> None:
             weight.data = weight.data.clone(memory_format=torch.channels_last)
 
 
-def _relus_before_pools(model: nn.Module) -> list[tuple[nn.Sequential, int]]:
-    return [
-        (sequence, at)
-        for sequence in model.modules()
-        if type(sequence) is nn.Sequential
-        for at in range(1, len(sequence) - 1)
-        # After a convolution, an in-place ReLU changes no tensor that anything else reads.
-        if all(is_plain(sequence[at - 1 + k], kind) for k, kind in enumerate(_POOLED))
-    ]
+class _PoolingFirst(nn.Sequential):
+    """Reorders its steps as it runs, so a model that indexes or slices it sees no change."""
 
-
-def _swap_with_next(places: list[tuple[nn.Sequential, int]]) -> None:
-    for sequence, at in places:
-        sequence[at], sequence[at + 1] = sequence[at + 1], sequence[at]
+    def forward(self, x: Tensor) -> Tensor:
+        steps = list(self)
+        for at in range(1, len(steps) - 1):
+            # After a convolution, an in-place ReLU changes no tensor that anything else reads.
+            in_order = tuple(map(type, steps[at - 1 : at + 2])) == _POOLED
+            if in_order and not steps[at + 1].return_indices:
+                steps[at], steps[at + 1] = steps[at + 1], steps[at]
+        for step in steps:
+            x = step(x)
+        return x
 
 
 def quicken(network: Network, x: Tensor) -> None:
@@ -71,7 +77,7 @@ def quicken(network: Network, x: Tensor) -> None:
     set_layout(network.model, quick=True)
     if agreeing(lambda: network, probe, expected) is None:
         set_layout(network.model, quick=False)
-    if places := _relus_before_pools(network.model):
-        _swap_with_next(places)
-        if agreeing(lambda: network, probe, expected) is None:
-            _swap_with_next(places)
+    for module in network.model.modules():
+        steps = list(module) if type(module) is nn.Sequential else []
+        if any(type(step) is nn.MaxPool2d for step in steps) and all(map(is_unaltered, steps)):
+            module.__class__ = _PoolingFirst

@@ -43,7 +43,12 @@ class TangentPredictive:
                     return self._by_forward_mode(tangent, x)
                 except RuntimeError:  # CUDA's recurrent cells lack it, as do most custom functions
                     self._has_forward_mode = False
-            return self._by_two_backward_passes(tangent, x)
+            try:
+                return self._by_two_backward_passes(tangent, x)
+            except RuntimeError as error:
+                if isinstance(error, NotImplementedError) or "not implemented" in str(error):
+                    raise ValueError(_NO_DERIVATIVE) from error
+                raise
 
     def _by_forward_mode(self, tangent: dict[str, Tensor], x: Tensor) -> Tensor:
         # Forward mode loads a part of torch that warns of its own deprecated code.

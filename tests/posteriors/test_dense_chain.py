@@ -24,6 +24,14 @@ def frozen():
     return model
 
 
+def buffered():
+    model = plain()
+    weight = model[0].weight.data
+    del model[0].weight
+    model[0].register_buffer("weight", weight)
+    return model
+
+
 def written(run):
     return lambda: Custom(run, a=nn.Linear(4, 4), b=nn.Linear(4, 3, bias=False), drop=nn.Dropout())
 
@@ -31,6 +39,7 @@ def written(run):
 CHAINS = {
     "plain": plain,
     "frozen": frozen,
+    "buffered": buffered,
     "bare": lambda: nn.Linear(4, 3),
     "dropout": written(lambda m, x: m.b(F.relu(m.drop(m.a(x))))),
     "twice": written(lambda m, x: m.b(m.a(m.a(x).relu()))),
@@ -57,6 +66,21 @@ def test_chains_are_found_and_every_draw_is_the_plain_models(name, rows, batch_s
         found = [next(outputs) for _ in range(23)]
     assert (predictive._chain is not None) == (name in CHAINS)
     assert_close(found, [outputs_at(model, w, x) for w in posterior.sample(23, seed=3)])
+
+
+@pytest.mark.usefixtures("either_library")
+def test_either_library_runs_a_chain_of_several_tiles():
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(4, 200), nn.ReLU(), nn.Linear(200, 3)), torch.randn(3000, 4)
+    posterior = cp.fit(model, (x[:9], torch.arange(9) % 3))
+    expected = outputs_at(model, posterior.sample(1)[0], x).softmax(1)
+    assert_close(posterior.predict(x, draws=1), expected)
+
+
+def test_predictions_are_stored_row_by_row():
+    x, y = torch.randn(2, 20, 4)
+    posterior = cp.fit(plain(4), (x, y), "regression")
+    assert all(part.is_contiguous() for part in posterior.predict(x, draws=3))
 
 
 def test_a_lone_logit_still_means_two_classes():

@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 import torch
 
-from coldpac_utils.posteriors.overlap import overlapped
+from coldpac_utils.posteriors.overlap import interruptible, overlapped
 
 pytestmark = pytest.mark.usefixtures("two_threads")
 
@@ -39,6 +39,25 @@ def test_an_error_stops_endless_work_and_reaches_the_caller(in_items):
     with pytest.raises(KeyError):
         overlapped(str, map(fail, count())) if in_items else overlapped(fail, count())
     assert left_as_it_was()
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_an_error_stops_the_other_thread_within_its_item(failing):
+    meeting = threading.Barrier(2, timeout=60)
+
+    def work(item):
+        meeting.wait()
+        return {}[item] if item == failing else sum(interruptible(count()))
+
+    with pytest.raises(KeyError):
+        overlapped(work, range(2))
+
+
+def test_a_thread_that_runs_out_of_items_lets_the_other_finish():
+    def work(length):
+        return sum(1 for _ in interruptible(range(length)))
+
+    assert overlapped(work, [10**6, 1]) == [10**6, 1]
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")

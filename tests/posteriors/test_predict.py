@@ -7,13 +7,14 @@ from torch.testing import assert_close
 from zoo import DEVICES, MODELS, Custom, case, covariance, jacobian, mlp, outputs_at
 
 import coldpac_utils as cp
+from coldpac_utils.models.convolutional import image_classifier
 from coldpac_utils.posteriors import gradients, kernels
 from coldpac_utils.posteriors.fast_forward import fast_forward
 from coldpac_utils.posteriors.isolation import isolated
 from coldpac_utils.posteriors.likelihoods import Categorical
 from coldpac_utils.posteriors.linearised import GaussianPredictive
 from coldpac_utils.posteriors.network import Network
-from coldpac_utils.posteriors.quicken import quicken
+from coldpac_utils.posteriors.quicken import quicken, same_but_for_rounding
 from coldpac_utils.posteriors.tangent import TangentPredictive
 
 every_model = pytest.mark.parametrize("name", MODELS)
@@ -38,22 +39,60 @@ def test_ordinary_networks_get_the_rewritten_forward(name):
     with isolated():
         quick = fast_forward(posterior.network, x, posterior.sample(1)[0])
     assert isinstance(quick.model, fx.GraphModule)
-    assert {kernels.linear, kernels.pooled_convolution} <= {
+    assert {kernels.linear, kernels.pooled_convolutions} <= {
         n.target for n in quick.model.graph.nodes
     }
 
 
-@pytest.mark.parametrize("sliced", [False, True])
-def test_a_pool_goes_before_its_relu_unless_the_model_looks_between_them(sliced):
+@pytest.mark.parametrize(
+    "first", [{}, {"padding": (2, 0)}, {"stride": (2, 1)}, {"dilation": (1, 2)}]
+)
+@pytest.mark.parametrize("second", [{}, {"padding": "same"}, {"stride": (1, 2)}])
+def test_pixels_that_no_pooling_reads_are_skipped_without_changing_the_outputs(first, second):
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(2, 3, (3, 2), **first), nn.Conv2d(3, 2, 3, **second)]
+    for height in range(20, 29):
+        expected = x = torch.randn(2, 2, height, height + 1)
+        for layer in layers:
+            expected = nn.functional.max_pool2d(layer(expected).relu(), 2)
+        with torch.no_grad():
+            assert_close(kernels.pooled_convolutions(layers, x), expected)
+
+
+def test_the_papers_cnn_is_rewritten_to_read_26_of_its_28_rows():
+    model, x = image_classifier("cnn", seed=0), torch.randn(5, 1, 28, 28)
+    posterior = cp.fit(model, (x, torch.arange(5)), structure="isotropic")
+    with isolated():
+        quick = fast_forward(posterior.network, x, posterior.sample(1)[0])
+        with patch.object(kernels, "halving_max_pool", wraps=kernels.halving_max_pool) as pool:
+            quick(x)
+    assert [call.args[0].shape[2] for call in pool.call_args_list] == [24, 10]
+
+
+@pytest.mark.parametrize("mean", [0, 1])
+def test_pooling_first_changes_nothing_for_a_model_that_looks_between_the_steps(mean):
     def run(m, x):
-        return m.steps(x).mean((2, 3)) + (m.steps[:2](x).mean((2, 3)) if sliced else 0)
+        return sum(h.mean((2, 3)) for h in (m.steps(x), m.steps[:2](x), m.steps[1](m.steps[0](x))))
 
     torch.manual_seed(0)
     steps = nn.Sequential(nn.Conv2d(2, 3, 3), nn.ReLU(), nn.MaxPool2d(3, 1, 1))
-    network = Network(Custom(run, steps=steps), Categorical(), ())
+    model, x = Custom(run, steps=steps), torch.randn(5, 2, 7, 7)
+    plain = Network(model, Categorical(), dict(model.named_parameters()))
+    weights = torch.randn(57)
     with isolated():
-        quicken(network, torch.randn(5, 2, 7, 7))
-    assert isinstance(steps[1], nn.ReLU if sliced else nn.MaxPool2d)
+        quick = plain.holding(mean * weights)
+        quicken(quick, x)
+        quick.hold(weights)
+        assert_close(quick(x), plain.holding(weights)(x))
+    assert "Relu" in quick.model.steps(x).grad_fn.name()
+
+
+@pytest.mark.parametrize("mask", [-1e9, -torch.inf])
+def test_a_masked_logit_does_not_excuse_a_mismatch(mask):
+    expected = torch.tensor([1.0, 2.0, mask])
+    assert same_but_for_rounding(expected + 1e-6, expected)
+    assert not same_but_for_rounding(expected + 0.01, expected)
+    assert not same_but_for_rounding(torch.tensor([1.0, 2.0, 0.0]), expected)
 
 
 @pytest.mark.parametrize("relu", [False, True])
@@ -148,6 +187,14 @@ def test_an_operation_with_only_a_first_backward_pass_is_refused():
     posterior, x = with_custom_sine(torch.autograd.function.once_differentiable)
     with pytest.raises(ValueError, match='predictive="sampled"'):
         posterior.predict(x, draws=5, predictive="linearised")
+
+
+def test_a_layer_of_torchs_without_those_derivatives_is_refused_too():
+    model = nn.Sequential(nn.EmbeddingBag(6, 4), nn.Linear(4, 30))
+    x = torch.arange(12).view(4, 3) % 6
+    posterior = cp.fit(model, (x, torch.arange(4)), structure="isotropic")
+    with pytest.raises(ValueError, match='predictive="sampled"'):
+        posterior.predict(x, draws=2, predictive="linearised")
 
 
 @pytest.mark.parametrize("classes", [3, 30])
