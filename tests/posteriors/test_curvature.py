@@ -7,6 +7,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from zoo import DEVICES, MODELS, case, curvature, gauss_newton, mlp
 
 import coldpac_utils as cp
+from coldpac_utils.posteriors.blocks import eigenbasis
 
 every_model = pytest.mark.parametrize("name", MODELS)
 every_device = pytest.mark.parametrize("device", DEVICES)
@@ -104,3 +105,9 @@ def test_monte_carlo_curvature_is_close_labelled_and_free_of_the_batch_size(stru
     assert one.curvature_trace() != exact.curvature_trace()
     assert_close(curvature(one), curvature(other))
     assert "Monte Carlo" in repr(one) and "Monte Carlo" not in repr(exact)
+
+
+def test_a_basis_has_no_entries_whose_products_would_be_subnormal():
+    matrix = torch.tensor([[1, 1e-15], [1e-15, 2]], dtype=torch.float64)
+    assert eigenbasis(matrix, matrix)[1].count_nonzero() == 4
+    assert eigenbasis(matrix, matrix.float())[1].abs().equal(torch.eye(2))
