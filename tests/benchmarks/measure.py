@@ -34,10 +34,6 @@ def measure(work):
     return Run(seconds, _resident("VmHWM") - before if linux else math.nan, result)
 
 
-def best_of(repeats, work):
-    return min((measure(work) for _ in range(repeats)), key=lambda run: run.seconds)
-
-
 def side_by_side(ours, theirs, rounds=7):
     """Pairs of runs, one just after the other, so that a slow spell of the machine hits both."""
     return [(measure(ours), measure(theirs)) for _ in range(rounds)]

@@ -1,7 +1,7 @@
 """Time and memory at ten times the examples, and at ten times the weights."""
 
 import torch
-from measure import best_of
+from measure import measure
 from subjects import fashion, head
 
 import coldpac_utils as cp
@@ -29,15 +29,17 @@ def operations(examples, depth):
 
 
 def scaling_rows():
-    for size, (examples, depth) in SIZES.items():
-        weights, work = operations(examples, depth)
-        for name, operation in work.items():
-            run = best_of(3 if size == "base" else 1, operation)
+    """The sizes take turns, to share any slow spell, and each keeps its median run."""
+    sized = {size: operations(*shape) for size, shape in SIZES.items()}
+    for name in sized["base"][1]:
+        rounds = [[measure(work[name]) for _, work in sized.values()] for _ in range(3)]
+        for size, runs in zip(SIZES, zip(*rounds, strict=True), strict=True):
+            run = sorted(runs, key=lambda run: run.seconds)[1]
             yield {
                 "work": name,
                 "size": size,
-                "examples": examples,
-                "weights": weights,
+                "examples": SIZES[size][0],
+                "weights": sized[size][0],
                 "seconds": run.seconds,
                 "megabytes": run.megabytes,
             }
