@@ -1,7 +1,7 @@
 """Whether a recomputed table agrees with the stored one."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -15,17 +15,20 @@ class Tolerance:
         relative: A share of the larger of the two values.
         absolute: Added for every column but the scales, which span many decades.
         outliers: The share of a column's rows that may lie further apart still.
+        other_draws: Whether error rates may move as far as `ROUGH` lets them.
     """
 
     relative: float
     absolute: float
     outliers: float
+    other_draws: bool = False
 
 
 # The same seeds on two CPUs give the same network, but for rounding that training has amplified.
 CLOSE = Tolerance(relative=1e-3, absolute=1e-5, outliers=0)
 # On a GPU they give another network, as another seed would.
 ROUGH = Tolerance(relative=0.25, absolute=0.02, outliers=0.25)
+OTHER_DRAWS = replace(CLOSE, other_draws=True)
 STANDARD_ERRORS = 5  # there are thousands of cells, and an error may rest on only 8 draws
 EXAMPLES = 2  # that rounding may carry across a decision boundary or the edge of a bin
 
@@ -96,6 +99,8 @@ def _column(old: pd.DataFrame, new: pd.DataFrame, column: str, tolerance: Tolera
 def _allowance(
     old: pd.DataFrame, new: pd.DataFrame, column: str, tolerance: Tolerance
 ) -> pd.Series:
+    if tolerance.other_draws and column in _RATES:
+        tolerance = ROUGH
     size = np.maximum(old[column].abs(), new[column].abs())
     allowed = tolerance.relative * size + (0 if column in _SCALES else tolerance.absolute)
     if (se := f"{column}_se") in old:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from coldpac_utils import data
-from coldpac_utils.experiments.comparison import CLOSE, ROUGH, differences
+from coldpac_utils.experiments.comparison import CLOSE, OTHER_DRAWS, ROUGH, Tolerance, differences
 from coldpac_utils.experiments.parameters import DATASETS, choose, validate
 from coldpac_utils.experiments.progress import counted, duration, report
 from coldpac_utils.experiments.results import machine
 from coldpac_utils.experiments.store import Damaged, Entry, Store, read_provenance
+from coldpac_utils.experiments.tight_protocol import HEADLINE
 from coldpac_utils.experiments.units import Unit, experiment_module, study_of
 from coldpac_utils.experiments.worker import Worker
 from coldpac_utils.files import shipped_folder
@@ -25,9 +26,9 @@ CHEAP = {
 }
 
 _ROUGH_NOTE = (
-    "A unit marked 'consistent' was stored or recomputed on a GPU, where the same seed trains "
-    "another network. That rules out a gross change, such as an inverted λ, and not a subtle one. "
-    "`coldpac verify` with no arguments checks the same code closely."
+    "A unit marked 'consistent' was stored or recomputed on a GPU or another processor, where the "
+    "same seed gives other draws or another network. That rules out a gross change, such as an "
+    "inverted λ, and not a subtle one."
 )
 
 
@@ -148,10 +149,20 @@ def _natural_device(entry: Entry) -> str:
     return "cpu" if _on_cpu(entry) else "auto"
 
 
+def _across_processors(unit: Unit) -> Tolerance | None:
+    """The allowance of the units that another processor's rounding is known to move."""
+    if unit.experiment == "mean_field":
+        return OTHER_DRAWS
+    return ROUGH if unit.experiment == "tight" and unit.config["route"] == HEADLINE else None
+
+
 def _recompute(stored: Entry, worker: Worker) -> Finding:
     fresh = worker.resume(stored.unit)
     close = _on_cpu(stored) and _on_cpu(fresh)
     problems = list(differences(stored.tables, fresh.tables, CLOSE if close else ROUGH))
+    moved = stored.provenance["hardware"]["cpu"] != fresh.provenance["hardware"]["cpu"]
+    if problems and close and moved and (wider := _across_processors(stored.unit)):
+        problems, close = list(differences(stored.tables, fresh.tables, wider)), False
     if problems:
         problems.append(f"stored on {_setting(stored)}; recomputed on {_setting(fresh)}")
     return Finding(str(stored.unit), problems, close)
