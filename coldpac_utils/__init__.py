@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from coldpac_utils import bounds, theory
+    from coldpac_utils.certificates.certificate import Certificate
+    from coldpac_utils.certificates.certify import certify
+    from coldpac_utils.certificates.training import fit_for_bound
     from coldpac_utils.evaluation import metrics
-    from coldpac_utils.evaluation.bound_training import fit_for_bound
-    from coldpac_utils.evaluation.certificate import Certificate
-    from coldpac_utils.evaluation.certify import certify
-    from coldpac_utils.evaluation.predictor import Predictor, load_predictor
     from coldpac_utils.evaluation.sweep import sweep
+    from coldpac_utils.own_table.predictor import Predictor, load_predictor
     from coldpac_utils.plots.sweep import plot
     from coldpac_utils.posteriors.fit import fit
     from coldpac_utils.posteriors.from_laplace import from_laplace
@@ -40,15 +40,15 @@ __all__ = [
 
 _MODULES = {"bounds": "bounds", "metrics": "evaluation.metrics", "theory": "theory"}
 _DEFINED_IN = {
-    "Certificate": "evaluation.certificate",
+    "Certificate": "certificates.certificate",
     "Posterior": "posteriors.posterior",
-    "Predictor": "evaluation.predictor",
-    "certify": "evaluation.certify",
+    "Predictor": "own_table.predictor",
+    "certify": "certificates.certify",
     "fit": "posteriors.fit",
-    "fit_for_bound": "evaluation.bound_training",
+    "fit_for_bound": "certificates.training",
     "from_laplace": "posteriors.from_laplace",
     "load": "posteriors.storage",
-    "load_predictor": "evaluation.predictor",
+    "load_predictor": "own_table.predictor",
     "plot": "plots.sweep",
     "sweep": "evaluation.sweep",
 }

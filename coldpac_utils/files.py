@@ -6,9 +6,16 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from coldpac_utils.locations import book_root
-
 PACKAGE = Path(__file__).resolve().parent
+
+
+def book_root() -> Path:
+    """Return the folder that holds `_config.yml`, `_toc.yml` and `book/`.
+
+    A wheel carries them inside the package, where they are read-only. In a checkout they lie
+    beside it.
+    """
+    return PACKAGE if (PACKAGE / "book").is_dir() else PACKAGE.parent
 
 
 def data_folder() -> Path:

@@ -13,7 +13,7 @@ def two_threads():
         pytest.skip("threads cannot share the cores without OpenMP")
     before = torch.get_num_threads()
     torch.set_num_threads(2)
-    target = "coldpac_utils.posteriors.overlap.ThreadPoolExecutor"
+    target = "coldpac_utils.predictives.cpu.two_threads.ThreadPoolExecutor"
     with patch(target, side_effect=ThreadPoolExecutor) as pool:
         yield pool
     torch.set_num_threads(before)
@@ -22,7 +22,7 @@ def two_threads():
 @pytest.fixture(params=[True, False], ids=["intel", "other"])
 def either_library(request):
     """The processor's maker decides between MKL and oneDNN."""
-    from coldpac_utils.posteriors import kernels
+    from coldpac_utils.network import kernels
 
     kernels._prefers_onednn.cache_clear()
     with patch.object(kernels, "_is_intel", return_value=request.param):

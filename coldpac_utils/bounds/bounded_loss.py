@@ -4,7 +4,7 @@ import math
 
 from scipy.special import betainccinv
 
-from coldpac_utils.bounds import checks
+from coldpac_utils import checks
 from coldpac_utils.bounds.inversion import kl_inverse
 
 

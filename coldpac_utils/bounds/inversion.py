@@ -2,7 +2,7 @@
 
 import math
 
-from coldpac_utils.bounds import checks
+from coldpac_utils import checks
 
 # _binary_kl is good to about 1e-14, relatively. Aiming this far above c absorbs its error.
 _RELATIVE_MARGIN = 1e-12

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from coldpac_utils.bounds import checks
+from coldpac_utils import checks
 
 
 def optimal_variances(

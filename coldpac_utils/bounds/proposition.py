@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from coldpac_utils.bounds import checks
+from coldpac_utils import checks
 
 Values = float | NDArray[np.float64]
 

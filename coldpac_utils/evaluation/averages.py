@@ -13,8 +13,8 @@ from scipy.linalg import hadamard
 from torch import Tensor
 
 from coldpac_utils.evaluation.metrics import BINS, calibration_gap
-from coldpac_utils.posteriors.likelihoods import Categorical, Likelihood
-from coldpac_utils.posteriors.network import widened
+from coldpac_utils.network.likelihoods import Categorical, Likelihood
+from coldpac_utils.network.network import widened
 
 GROUPS = 16
 

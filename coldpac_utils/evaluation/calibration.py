@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from coldpac_utils.evaluation.metrics import BINS
-from coldpac_utils.posteriors.isolation import preserved_random_state
+from coldpac_utils.network.isolation import preserved_random_state
 
 
 def reliability(probs: np.ndarray, labels: np.ndarray, bins: int = BINS) -> pd.DataFrame:

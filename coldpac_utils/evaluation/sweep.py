@@ -9,16 +9,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from coldpac_utils.bounds.checks import positive
+from coldpac_utils.checks import positive, positive_grid, whole
 from coldpac_utils.evaluation.averages import Averages, Estimate
 from coldpac_utils.evaluation.progress import progress
-from coldpac_utils.posteriors.arguments import positive_grid, whole
-from coldpac_utils.posteriors.isolation import isolated
-from coldpac_utils.posteriors.likelihoods import Gaussian
-from coldpac_utils.posteriors.linearised import GaussianPredictive
-from coldpac_utils.posteriors.overlap import interruptible, overlapped
+from coldpac_utils.network.isolation import isolated
+from coldpac_utils.network.likelihoods import Gaussian
 from coldpac_utils.posteriors.posterior import Posterior, require_posterior
-from coldpac_utils.posteriors.predict import overflow_error, predictive_for
+from coldpac_utils.predictives.cpu.two_threads import interruptible, overlapped
+from coldpac_utils.predictives.linearised import GaussianPredictive
+from coldpac_utils.predictives.predict import overflow_error, predictive_for
 
 _FIRST_LOOK = 4  # the fewest draws that give the half-samples anything to compare
 

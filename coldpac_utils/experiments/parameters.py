@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 
 from coldpac_utils.data import TABLES
-from coldpac_utils.experiments.classification_protocol import STUDIES
-from coldpac_utils.experiments.devices import check_device_name
+from coldpac_utils.experiments.classification.protocol import STUDIES
+from coldpac_utils.runs.devices import check_device_name
 
 PROFILES = ("quick", "cpu", "paper")
 DATASETS = {

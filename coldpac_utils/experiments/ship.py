@@ -4,13 +4,13 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from coldpac_utils.experiments import provenance
-from coldpac_utils.experiments.executors import obtain, reported
 from coldpac_utils.experiments.parameters import DATASETS, validate
-from coldpac_utils.experiments.progress import report
-from coldpac_utils.experiments.store import Damaged, Store, discard, read_provenance
-from coldpac_utils.experiments.units import Unit, experiment_module, study_of
 from coldpac_utils.files import shipped_folder, store_folder
+from coldpac_utils.runs import provenance
+from coldpac_utils.runs.executors import obtain, reported
+from coldpac_utils.runs.progress import report
+from coldpac_utils.runs.store import Damaged, Store, discard, read_provenance
+from coldpac_utils.runs.units import Unit, experiment_module, study_of
 
 
 def ship(

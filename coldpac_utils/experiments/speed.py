@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from coldpac_utils.experiments import provenance
-from coldpac_utils.experiments.formats import decode_table, encode_table
-from coldpac_utils.experiments.results import describe
 from coldpac_utils.files import atomic_write, shipped_folder
+from coldpac_utils.runs import provenance
+from coldpac_utils.runs.formats import decode_table, encode_table
+from coldpac_utils.runs.results import describe
 
 FORMAT_VERSION = 1
 

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from coldpac_utils import data
-from coldpac_utils.experiments.comparison import CLOSE, OTHER_DRAWS, ROUGH, Tolerance, differences
 from coldpac_utils.experiments.parameters import DATASETS, choose, validate
-from coldpac_utils.experiments.progress import counted, duration, report
-from coldpac_utils.experiments.results import machine
-from coldpac_utils.experiments.store import Damaged, Entry, Store, read_provenance
-from coldpac_utils.experiments.tight_protocol import HEADLINE
-from coldpac_utils.experiments.units import Unit, experiment_module, study_of
-from coldpac_utils.experiments.worker import Worker
+from coldpac_utils.experiments.tight.protocol import HEADLINE
 from coldpac_utils.files import shipped_folder
+from coldpac_utils.runs.comparison import CLOSE, OTHER_DRAWS, ROUGH, Tolerance, differences
+from coldpac_utils.runs.progress import counted, duration, report
+from coldpac_utils.runs.results import machine
+from coldpac_utils.runs.store import Damaged, Entry, Store, read_provenance
+from coldpac_utils.runs.units import Unit, experiment_module, study_of
+from coldpac_utils.runs.worker import Worker
 
 # Packaged data, a few seconds a unit, and stored from a CPU.
 CHEAP = {

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coldpac_utils.posteriors.blocks import Block, eigenbasis
-from coldpac_utils.posteriors.gradients import Directions, Factored, Gradient, densely, each_batch
-from coldpac_utils.posteriors.isolation import stream
-from coldpac_utils.posteriors.kernels import batched_product
+from coldpac_utils.network.gradients import Directions, Factored, Gradient, densely, each_batch
+from coldpac_utils.network.isolation import stream
+from coldpac_utils.network.kernels import batched_product
+from coldpac_utils.network.layers import Layers, with_exact_layers
+from coldpac_utils.network.likelihoods import Categorical
+from coldpac_utils.network.network import Network, widened
 from coldpac_utils.posteriors.kronecker import kronecker_factors
-from coldpac_utils.posteriors.layers import Layers, with_exact_layers
-from coldpac_utils.posteriors.likelihoods import Categorical
-from coldpac_utils.posteriors.network import Network, widened
+from coldpac_utils.weights.gaussian import Block, eigenbasis
 
 STRUCTURES = ("isotropic", "diagonal", "kfac", "block")
 

@@ -7,18 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from coldpac_utils.bounds.checks import positive
-from coldpac_utils.posteriors.arguments import one_of, whole
-from coldpac_utils.posteriors.behaviour import check_weights
+from coldpac_utils.checks import one_of, positive, whole
+from coldpac_utils.network.batches import read_examples, row_hashes
+from coldpac_utils.network.behaviour import check_weights
+from coldpac_utils.network.isolation import isolated
+from coldpac_utils.network.likelihoods import likelihood_named
+from coldpac_utils.network.network import Network, flatten, private_copy
 from coldpac_utils.posteriors.curvature import STRUCTURES, fit_blocks
 from coldpac_utils.posteriors.evidence import evidence_optimal_variance
-from coldpac_utils.posteriors.examples import read_examples, row_hashes
 from coldpac_utils.posteriors.history import history_of
-from coldpac_utils.posteriors.isolation import isolated
-from coldpac_utils.posteriors.likelihoods import likelihood_named
-from coldpac_utils.posteriors.network import Network, flatten, private_copy
 from coldpac_utils.posteriors.posterior import Posterior, variances_by_name
-from coldpac_utils.posteriors.quicken import quicken
+from coldpac_utils.predictives.cpu.layout import quicken
 
 
 def fit(

@@ -5,15 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coldpac_utils.bounds.checks import positive
-from coldpac_utils.posteriors.behaviour import check_weights
-from coldpac_utils.posteriors.blocks import Block, eigenbasis
+from coldpac_utils.checks import positive
+from coldpac_utils.network.behaviour import check_weights
+from coldpac_utils.network.isolation import isolated
+from coldpac_utils.network.likelihoods import Categorical, Gaussian, Likelihood
+from coldpac_utils.network.network import Network, private_copy
 from coldpac_utils.posteriors.curvature import matrix_shape
 from coldpac_utils.posteriors.history import history_of
-from coldpac_utils.posteriors.isolation import isolated
-from coldpac_utils.posteriors.likelihoods import Categorical, Gaussian, Likelihood
-from coldpac_utils.posteriors.network import Network, private_copy
 from coldpac_utils.posteriors.posterior import Posterior
+from coldpac_utils.weights.gaussian import Block, eigenbasis
 
 
 def from_laplace(la: Any) -> Posterior:

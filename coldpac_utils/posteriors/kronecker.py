@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from coldpac_utils.posteriors.gradients import Directions
-from coldpac_utils.posteriors.isolation import unfused
-from coldpac_utils.posteriors.layers import Layers, covered_names, run_watching
-from coldpac_utils.posteriors.network import Network, widened
+from coldpac_utils.network.gradients import Directions
+from coldpac_utils.network.isolation import unfused
+from coldpac_utils.network.layers import Layers, covered_names, run_watching
+from coldpac_utils.network.network import Network, widened
 
 _MOST_ROWS = 2048  # beyond this a batch saves no time, and a narrow network would take all the data
 

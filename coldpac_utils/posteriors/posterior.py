@@ -11,14 +11,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from coldpac_utils.bounds.checks import positive
-from coldpac_utils.posteriors.arguments import whole
-from coldpac_utils.posteriors.blocks import Block
+from coldpac_utils.checks import positive, whole
+from coldpac_utils.network.isolation import isolated
+from coldpac_utils.network.network import Network
 from coldpac_utils.posteriors.history import History
-from coldpac_utils.posteriors.isolation import isolated
-from coldpac_utils.posteriors.network import Network
-from coldpac_utils.posteriors.predict import predict
-from coldpac_utils.posteriors.sampled import Sampler
+from coldpac_utils.predictives.predict import predict
+from coldpac_utils.predictives.sampled import Sampler
+from coldpac_utils.weights.gaussian import Block
 
 
 @dataclass(frozen=True, eq=False, repr=False)

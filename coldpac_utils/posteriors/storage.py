@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from coldpac_utils.files import atomic_write
-from coldpac_utils.posteriors.blocks import Block
+from coldpac_utils.network.isolation import isolated
+from coldpac_utils.network.likelihoods import likelihood_named
+from coldpac_utils.network.network import Network, private_copy
 from coldpac_utils.posteriors.history import History
-from coldpac_utils.posteriors.isolation import isolated
-from coldpac_utils.posteriors.likelihoods import likelihood_named
-from coldpac_utils.posteriors.network import Network, private_copy
 from coldpac_utils.posteriors.posterior import Posterior
+from coldpac_utils.weights.gaussian import Block
 
 FORMAT_VERSION = 1
 _BLOCK_TENSORS = ("curvature", "prior_var", "left", "right")

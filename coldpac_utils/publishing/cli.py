@@ -127,7 +127,7 @@ def _use_scheduler(address: str | None) -> None:
     """Check the cluster before any kernel starts, and name it to the kernels."""
     if address is None:
         return
-    from coldpac_utils.experiments.cluster import connected
+    from coldpac_utils.runs.cluster import connected
 
     with _plain_errors(), connected(address):
         os.environ["COLDPAC_SCHEDULER"] = address
@@ -166,7 +166,7 @@ def _verify(options: argparse.Namespace) -> None:
 
 
 def _report(options: argparse.Namespace) -> None:
-    from coldpac_utils.data.cells import Spelling
+    from coldpac_utils.own_table.cells import Spelling
     from coldpac_utils.publishing.report import report
 
     if options.seed not in range(2**32):

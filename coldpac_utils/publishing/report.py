@@ -6,9 +6,9 @@ from pathlib import Path
 
 import jupytext
 
-from coldpac_utils.data.cells import Spelling
-from coldpac_utils.data.user_table import UserTable, load_user_table
-from coldpac_utils.experiments.table_findings import Findings
+from coldpac_utils.own_table.cells import Spelling
+from coldpac_utils.own_table.table_findings import Findings
+from coldpac_utils.own_table.user_table import UserTable, load_user_table
 from coldpac_utils.publishing import PublishingError
 from coldpac_utils.publishing.destination import Destination
 from coldpac_utils.publishing.execute import Job, execute

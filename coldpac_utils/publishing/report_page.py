@@ -8,8 +8,8 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from coldpac_utils import __version__
-from coldpac_utils.data.user_table import UserTable
-from coldpac_utils.experiments.table_findings import CAP, DELTA, Findings
+from coldpac_utils.own_table.table_findings import CAP, DELTA, Findings
+from coldpac_utils.own_table.user_table import UserTable
 from coldpac_utils.plots.sweep import plot
 
 

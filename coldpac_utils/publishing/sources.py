@@ -9,7 +9,7 @@ import jupytext
 import yaml
 from nbformat import NotebookNode
 
-from coldpac_utils.locations import book_root
+from coldpac_utils.files import book_root
 from coldpac_utils.publishing import PublishingError
 
 

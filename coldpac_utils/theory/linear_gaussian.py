@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import logsumexp
 from scipy.stats import chi2
 
-from coldpac_utils import bounds
-from coldpac_utils.bounds import checks
+from coldpac_utils import bounds, checks
 
 Array = NDArray[np.float64]
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from coldpac_utils.experiments import provenance, speed
+from coldpac_utils.experiments import speed
 from coldpac_utils.files import shipped_folder
+from coldpac_utils.runs import provenance
 
 
 def main():

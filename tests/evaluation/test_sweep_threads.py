@@ -7,7 +7,7 @@ from torch import nn
 from zoo import MODELS, Custom, case
 
 import coldpac_utils as cp
-from coldpac_utils.posteriors import sampled
+from coldpac_utils.predictives import sampled
 
 LAMS = [100, 0.01, 1, 10, 0.1]
 

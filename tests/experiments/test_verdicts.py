@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 from sweeps import FALLING, LAMS, curve
 
-from coldpac_utils.experiments import classification_claims, regression_claims
-from coldpac_utils.experiments.classification_protocol import PAPER_MAP_ERRORS
-from coldpac_utils.experiments.regression_protocol import FIGURE_1_PRIOR_VAR
+from coldpac_utils.experiments.classification import claims as classification_claims
+from coldpac_utils.experiments.classification.protocol import PAPER_MAP_ERRORS
+from coldpac_utils.experiments.regression import claims as regression_claims
+from coldpac_utils.experiments.regression.protocol import FIGURE_1_PRIOR_VAR
 from coldpac_utils.experiments.verdicts import (
     NOT_REPRODUCED,
     NOT_TESTABLE,

@@ -9,16 +9,17 @@ from operator import attrgetter
 
 import pytest
 
-from coldpac_utils.experiments import classification, run, verify
-from coldpac_utils.experiments.units import digest
+from coldpac_utils.experiments import classification, verify
 from coldpac_utils.files import shipped_folder
 from coldpac_utils.publishing.cli import main
+from coldpac_utils.runs import run
+from coldpac_utils.runs.units import digest
 
 pytestmark = pytest.mark.usefixtures("folders", "one_thread")
 
-KL = ("posteriors.blocks", "Block.covariance_kl", "/ 2\n", "/ 2.02\n")
+KL = ("weights.gaussian", "Block.covariance_kl", "/ 2\n", "/ 2.02\n")
 TEMPERING = (
-    "posteriors.blocks",
+    "weights.gaussian",
     "Block.sharpening",
     "lam * self.curvature",
     "self.curvature / lam",
@@ -93,7 +94,7 @@ def test_a_changed_kl_fails_the_later_experiments_too(edit, experiment, capsys):
             "certificates.paper_catoni",
         ),
         (
-            ("experiments.classification_study", "_scores", "np.log(", "np.log2("),
+            ("experiments.classification.compute", "_scores", "np.log(", "np.log2("),
             "baselines",
             "baselines.nll",
         ),
@@ -130,14 +131,14 @@ def test_a_warm_cache_hides_nothing(edit):
 
 
 def test_other_draws_pass_within_monte_carlo_error(edit):
-    edit("posteriors.isolation", "stream", "{purpose}", "{purpose}{'!' * (purpose == 'weights')}")
+    edit("network.isolation", "stream", "{purpose}", "{purpose}{'!' * (purpose == 'weights')}")
     assert digits("catoni,isotropic") == 0
 
 
 def test_a_gpu_result_is_only_ever_consistent_and_a_gross_change_still_fails(copy, edit, capsys):
     # As on a GPU: the same start and batches, a slightly different path, and other draws.
     edit("models.classification_training", "Recipe.rate", "return ", "return 1.05 * ")
-    edit("posteriors.isolation", "stream", "{purpose}", "{purpose}!")
+    edit("network.isolation", "stream", "{purpose}", "{purpose}!")
     assert digits("isotropic") == 1
     rewrite(copy, lambda record: record["hardware"].update(device="cuda", accelerator="A GPU"))
     capsys.readouterr()

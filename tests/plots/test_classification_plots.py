@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 from sweeps import FALLING, curve, mock_run
 
-from coldpac_utils.experiments import classification_summary as summary
-from coldpac_utils.experiments.classification_protocol import PROFILES
+from coldpac_utils.experiments.classification import summary
+from coldpac_utils.experiments.classification.protocol import PROFILES
 from coldpac_utils.plots import classification as plots
 from coldpac_utils.plots import classification_bounds as bound_plots
 from coldpac_utils.plots.classification_layout import TITLES

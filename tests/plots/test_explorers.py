@@ -5,7 +5,7 @@ from bs4 import BeautifulSoup
 
 import coldpac_utils as cp
 from coldpac_utils.experiments import classification
-from coldpac_utils.experiments import classification_summary as summary
+from coldpac_utils.experiments.classification import summary
 from coldpac_utils.plots import explorers
 from coldpac_utils.plots.sliders import Control, Frame, Sliders
 

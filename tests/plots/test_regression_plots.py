@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from coldpac_utils.experiments.regression import stored_results
-from coldpac_utils.experiments.regression_curves import approximate_curves, at_prior, curves
-from coldpac_utils.experiments.regression_protocol import FIGURE_7_PRIOR_VAR
-from coldpac_utils.experiments.regression_summary import summarise_curves
+from coldpac_utils.experiments.regression.curves import approximate_curves, at_prior, curves
+from coldpac_utils.experiments.regression.protocol import FIGURE_7_PRIOR_VAR
+from coldpac_utils.experiments.regression.summary import summarise_curves
 from coldpac_utils.plots import regression as plots
 
 

@@ -8,9 +8,9 @@ from bs4 import BeautifulSoup
 from scipy.stats import binom
 
 import coldpac_utils as cp
-from coldpac_utils.data.cells import Spelling
-from coldpac_utils.data.user_table import load_user_table
-from coldpac_utils.experiments.table_study import study
+from coldpac_utils.own_table.cells import Spelling
+from coldpac_utils.own_table.table_study import study
+from coldpac_utils.own_table.user_table import load_user_table
 from coldpac_utils.publishing import PublishingError, report
 from coldpac_utils.publishing.cli import main
 from coldpac_utils.publishing.report_page import page

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from coldpac_utils.experiments.store import Store, read_provenance
-from coldpac_utils.experiments.units import experiment_module
 from coldpac_utils.files import shipped_folder
+from coldpac_utils.runs.store import Store, read_provenance
+from coldpac_utils.runs.units import experiment_module
 
 # To replace a result on purpose, raise its stage's version, ship it, and change its line there.
 PINNED = json.loads(Path(__file__).with_name("keys.json").read_text())

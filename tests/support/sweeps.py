@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pandas as pd
 
-from coldpac_utils.experiments import Results
 from coldpac_utils.experiments.classification import units
-from coldpac_utils.experiments.executors import read_shipped
+from coldpac_utils.runs import Results
+from coldpac_utils.runs.executors import read_shipped
 
 LAMS = [1e-2, 1, 1e2, 1e4, 1e6, 1e8]
 FALLING = [0.9, 0.6, 0.3, 0.2, 0.2, 0.2]

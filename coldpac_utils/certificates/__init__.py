@@ -1,0 +1,1 @@
+"""PAC-Bayes certificates, their checks, and training for a tight one."""

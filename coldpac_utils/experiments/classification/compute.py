@@ -1,0 +1,230 @@
+"""What each stage of the classification study computes."""
+
+import math
+import time
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+import coldpac_utils as cp
+from coldpac_utils.evaluation.calibration import reliability, temperature_scaler
+from coldpac_utils.experiments.classification.inputs import Pair, Splits, network
+from coldpac_utils.models.classification_training import Recipe, train_classifier
+from coldpac_utils.network.isolation import isolated
+from coldpac_utils.posteriors.evidence import evidence_optimal_variance
+from coldpac_utils.posteriors.fit import rescaled
+from coldpac_utils.runs.progress import duration, report
+from coldpac_utils.runs.units import Context, Output, Unit
+
+Tables = dict[str, pd.DataFrame]
+_SECONDS_BETWEEN_REPORTS = 15
+_RESIDUAL_BATCH = 128  # a residual network keeps several activations in the cache at once
+_COLLAPSED = 0.95  # of the loss of guessing: dead units can end a run without any NaN
+
+
+def _epoch_reporter(unit: Unit, epochs: int) -> Callable[[list[float]], None]:
+    start = reported = time.monotonic()
+    done_here = 0
+
+    def on_epoch(losses: list[float]) -> None:
+        nonlocal reported, done_here
+        now, done_here = time.monotonic(), done_here + 1
+        if now - reported >= _SECONDS_BETWEEN_REPORTS and len(losses) < epochs:
+            left = duration((now - start) / done_here * (epochs - len(losses)))
+            report(f"  {unit}: epoch {len(losses)}/{epochs}, loss {losses[-1]:.3f}, {left} left")
+            reported = now
+
+    return on_epoch
+
+
+def train(unit: Unit, context: Context) -> Output:
+    splits, model = Splits(unit, context.device), network(unit, context.device)
+    recipe, (x, y) = Recipe(**unit.config["recipe"]), splits("train")
+    losses = train_classifier(
+        model,
+        (x, y),
+        recipe,
+        seed=unit.seed,
+        checkpoint=context.scratch / "epoch",
+        on_epoch=_epoch_reporter(unit, recipe.epochs),
+    )
+    diverged = not losses[-1] < _COLLAPSED * math.log(int(y.max()) + 1)
+    if diverged:
+        report(f"{unit} DIVERGED: its loss is {losses[-1]:.3g} in epoch {len(losses)}")
+    summary = {
+        "diverged": diverged,
+        "epochs": len(losses),
+        "train_loss": losses[-1],
+        "weights": sum(weight.numel() for weight in model.parameters()),
+        **{f"{split}_rows": len(rows) for split, rows in splits.rows.items()},
+    }
+    tables = {
+        "networks": pd.DataFrame([summary]),
+        "epochs": pd.DataFrame({"epoch": np.arange(len(losses)) + 1, "loss": losses}),
+    }
+    return Output(_labelled(tables, unit), model.state_dict())
+
+
+def _labelled(tables: Tables, training: Unit) -> Tables:
+    study = training.config["study"]
+    return {name: table.assign(study=study)[["study", *table]] for name, table in tables.items()}
+
+
+def _after_training(stage: Callable[[Unit, nn.Module, Splits], Tables]) -> Callable[..., Output]:
+    """A diverged network gets a row in `skipped` and in no other table, so no average holds it."""
+
+    @wraps(stage)
+    def compute(unit: Unit, context: Context) -> Output:
+        [training], [trained] = unit.needs, context.inputs
+        if trained.tables["networks"].diverged.any():
+            tables = {"skipped": pd.DataFrame({"stage": [unit.stage], "reason": "diverged"})}
+        else:
+            model = network(training, context.device, trained.weights)
+            tables = stage(unit, model, Splits(training, context.device))
+        return Output(_labelled(tables, training))
+
+    return compute
+
+
+def _probabilities(model: nn.Module, data: Pair) -> tuple[np.ndarray, np.ndarray]:
+    with isolated():
+        logits = torch.cat([model(batch) for batch in data[0].split(250)])
+    return logits.cpu().double().softmax(1).numpy(), data[1].cpu().numpy()
+
+
+def _scores(probs: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    return {
+        "rows": len(labels),
+        "error": float((probs.argmax(1) != labels).mean()),
+        "nll": float(-np.log(probs[np.arange(len(labels)), labels]).mean()),
+        "ece": cp.metrics.ece(probs, labels),
+    }
+
+
+@_after_training
+def baselines(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
+    """The MAP, and the MAP with its logits rescaled on the validation split."""
+    outputs = {split: _probabilities(model, splits(split)) for split in ("validation", "test")}
+    rescale, temperature = temperature_scaler(*outputs["validation"])
+    rows, bins, scored = [], [], slice(unit.config["images"])
+    for predictor, transform in (("map", np.asarray), ("temperature_scaling", rescale)):
+        for split, (raw, labels) in outputs.items():
+            probs = transform(raw)
+            names = {"predictor": predictor, "split": split}
+            names_and_scale = names | {"temperature": 1.0 if predictor == "map" else temperature}
+            for scope, part in (("all", slice(None)), ("swept", scored)):
+                rows.append(names_and_scale | {"scope": scope} | _scores(probs[part], labels[part]))
+            if split == "test":
+                table = reliability(probs[scored], labels[scored])
+                bins.append(
+                    table.assign(predictor=predictor, predictive="none", choice="none", lam=np.nan)
+                )
+    return {"baselines": pd.DataFrame(rows), "reliability": pd.concat(bins, ignore_index=True)}
+
+
+def _posterior(unit: Unit, model: nn.Module, splits: Splits) -> cp.Posterior:
+    """The unit's posterior. With `curvature_rows`, so many training images stand for them all."""
+    config = unit.config
+    settings = config["posterior"] | {"mc_samples": config["mc_samples"], "seed": unit.seed}
+    if config["fitted_on"] == "validation":
+        return cp.fit(model, splits("validation", config.get("sample_rows")), **settings)
+    if "curvature_rows" not in config:
+        return cp.fit(model, splits("train"), **settings)
+    part = splits("train", config["curvature_rows"])
+    posterior = rescaled(cp.fit(model, part, **settings), len(splits.rows["train"]) / len(part[1]))
+    return posterior.at(1.0, prior_var=evidence_optimal_variance(posterior))
+
+
+@_after_training
+def sweep(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
+    """One posterior across λ, and its reliability at λ = 1 and at the best validation NLL."""
+    config, name = unit.config, unit.stage
+    sampling: dict[str, Any] = {"draws": config["draws"], "seed": unit.seed}
+    saving, early = "tolerance" in config, {}
+    if saving:
+        early = {"draws": "auto", "max_draws": config["draws"], "tolerance": config["tolerance"]}
+        early["batch_size"] = _RESIDUAL_BATCH
+    posterior = _posterior(unit, model, splits)
+    scored = {split: splits(split, config["images"]) for split in ("validation", "test")}
+    curves, bins = [], []
+    for predictive in config["predictives"]:
+        settings = sampling | (early if predictive == "sampled" else {})
+        tables = {
+            split: cp.sweep(posterior, data, config["lams"], predictive=predictive, **settings)
+            for split, data in scored.items()
+        }
+        for split, table in tables.items():
+            names = {"posterior": name, "predictive": predictive, "split": split}
+            table = table.drop(columns="converged", errors="ignore")
+            table = table.assign(**names, rows=len(scored[split][1]), prior_var=posterior.prior_var)
+            curves.append(table[[*names, *table.columns.drop(list(names))]])
+        if saving and (name, predictive) != ("kfac", "sampled"):
+            continue  # the book draws no other reliability diagram
+        best = int(tables["validation"].nll.argmin())
+        x, y = scored["test"]
+        for choice, at in (("bayes", config["lams"].index(1)), ("best", best)):
+            lam, draws = config["lams"][at], int(tables["test"].draws[at])
+            probs = posterior.at(lam).predict(x, draws=draws, seed=unit.seed, predictive=predictive)
+            assert isinstance(probs, torch.Tensor)
+            table = reliability(probs.cpu().numpy(), y.cpu().numpy())
+            bins.append(table.assign(predictor=name, predictive=predictive, choice=choice, lam=lam))
+    found = {"sweeps": curves, "reliability": bins}
+    return {name: pd.concat(parts, ignore_index=True) for name, parts in found.items() if parts}
+
+
+@_after_training
+def certificates(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
+    """Bounds on the Catoni posterior's Gibbs error, from the validation split.
+
+    `paper_catoni` is the paper's curve, an estimate: it pays for no choice and no Monte Carlo
+    error. `bound` is a certificate, and all of a network's certificates hold at once.
+    """
+    config, sample = unit.config, splits("validation", unit.config.get("sample_rows"))
+    n = len(sample[1])
+    posterior = cp.fit(
+        model,
+        sample,
+        structure="isotropic",
+        prior_mean="map",
+        mc_samples=config["mc_samples"],
+        seed=unit.seed,
+    )
+    along_lam = [(lam, v) for v in config["curve_prior_vars"] for lam in config["lams"]]
+    grid = list(dict.fromkeys(along_lam + [(1.0, v) for v in config["prior_vars"]]))
+    shared: dict[str, Any] = {
+        "prior_data": splits("train")[0].cpu(),
+        "row_ids": (splits.rows["validation"][:n], splits.rows["train"]),
+        "choices": len(grid) + 1,
+        "seed": unit.seed,
+    }
+    shared["draws"] = config.get("grid_draws", n)
+    found = [cp.certify(posterior.at(lam, prior_var=v), sample, **shared) for lam, v in grid]
+    # More draws for the tightest, from another stream, since these draws chose it.
+    tightest = min(found, key=lambda certificate: certificate.bound).posterior
+    final: dict[str, Any] = shared | {"seed": unit.seed + 2**32, "draws": config["draws"]}
+    found.append(cp.certify(tightest, sample, **final))
+    probs, labels = _probabilities(model, sample)
+    holdout = cp.bounds.holdout(int((probs.argmax(1) != labels).sum()), n)
+    rows = [
+        {
+            "kind": "final" if c is found[-1] else "grid",
+            "lam": c.posterior.lam,
+            "prior_var": c.posterior.prior_var,
+            **c.as_row(),
+            "vacuous": c.vacuous,
+            "empirical_se": math.sqrt(c.empirical * (1 - c.empirical) / c.draws),  # at most this
+            "paper_catoni": cp.bounds.catoni(c.empirical, c.kl, n=n, lam=c.posterior.lam),
+            "holdout": holdout,
+        }
+        for c in found
+    ]
+    test = cp.sweep(tightest, splits("test"), [tightest.lam], draws=4, seed=unit.seed)
+    return {
+        "certificates": pd.DataFrame(rows),
+        "certified_test": test[["lam", "draws", "gibbs_error", "gibbs_error_se"]],
+    }

@@ -1,0 +1,54 @@
+"""What the mean-field tables say, in a few numbers. No torch."""
+
+import pandas as pd
+
+from coldpac_utils.experiments.classification.summary import on_front
+from coldpac_utils.runs.results import Results
+
+CASE = ["dataset", "classes"]
+
+
+def points(results: Results) -> pd.DataFrame:
+    """Return each grid point's median over seeds, its `complexity`, and its family's `front`."""
+    keys = [*CASE, "family", "prior_var", "lam"]
+    table = results["points"].groupby(keys, sort=False, dropna=False).median().reset_index()
+    table["complexity"] = table.estimate - table.empirical
+    families = table.groupby([*CASE, "family"], sort=False)
+    return pd.concat(f.assign(front=on_front(f.empirical, f.complexity)) for _, f in families)
+
+
+def by_family(table: pd.DataFrame, column: str, reduce: str = "median") -> pd.DataFrame:
+    """Return a row per data set and number of classes, and a column per family."""
+    return table.pivot_table(column, CASE, "family", aggfunc=reduce, sort=False)
+
+
+def prior_deviations(results: Results) -> pd.Series:
+    """Return the prior's standard deviation in each case's tightest certificate."""
+    tightest = results["certificates"].sort_values("bound").groupby(CASE).prior_var.first()
+    return tightest**0.5
+
+
+def quadratic_share(results: Results) -> pd.Series:
+    """Return the share of the loss's rise that the quadratic predicts, at `prior_deviations`.
+
+    Opposite steps are averaged, as they are under the posterior.
+    """
+    shares, deviations = {}, prior_deviations(results)
+    for case, rows in results["quadratic"].groupby(CASE, sort=False):
+        mean = rows.groupby(rows.step.abs().round(9))[["loss", "quadratic"]].mean()
+        rise = (mean - mean.iloc[0]).iloc[1:]
+        nearest = rise.iloc[abs(rise.index - deviations[case]).argmin()]
+        shares[case] = nearest.quadratic / nearest.loss
+    return pd.Series(shares)
+
+
+def caption(results: Results, command: str) -> str:
+    """Put the run's reductions before `Results.caption`."""
+    config, seeds = results.entries[0].unit.config, results["networks"].seed.nunique()
+    reduced = (
+        f"Reduced: {seeds} seed{'s' * (seeds > 1)}; curvature and the grid's errors from "
+        f"{config['rows']:,} images each; {config['vi_steps']} steps of VI for each λ. "
+        if config["rows"]
+        else ""
+    )
+    return reduced + results.caption(command)

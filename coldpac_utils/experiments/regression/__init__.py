@@ -1,0 +1,51 @@
+"""The regression study's units of work: one per data set, seed and training recipe."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from coldpac_utils.data import load_table
+from coldpac_utils.experiments.regression.protocol import PROFILES, RECIPES, SPLIT_SEED, SPLITS
+from coldpac_utils.runs import Context, Output, Results, Stage, Unit
+from coldpac_utils.runs.executors import read_shipped
+
+
+def _study(unit: Unit, context: Context) -> Output:
+    # Imported here so that reading stored results does not load torch.
+    from coldpac_utils.experiments.regression.compute import study
+
+    table = load_table(unit.dataset)
+    return Output(tables=study(table, unit.config, seed=unit.seed, device=context.device))
+
+
+STAGES = {recipe: Stage(_study, version=1) for recipe in RECIPES}
+
+
+def units(
+    profile: str = "cpu", datasets: Sequence[str] | None = None, seeds: Sequence[int] | None = None
+) -> list[Unit]:
+    """Return the units of a profile, for its own data sets and seeds unless others are given."""
+    scale = asdict(PROFILES[profile])
+    own_datasets, own_seeds = scale.pop("datasets"), scale.pop("seeds")
+    shared = scale | {"split_seed": SPLIT_SEED}
+    return [
+        Unit(
+            "regression",
+            recipe,
+            dataset,
+            seed,
+            config={"recipe": recipe, "splits": SPLITS[dataset], **settings, **shared},
+        )
+        for seed in seeds or own_seeds
+        for dataset in datasets or own_datasets
+        for recipe, settings in RECIPES.items()
+    ]
+
+
+def shipped_units() -> list[Unit]:
+    """Return the units whose results come with the book."""
+    return units("cpu")
+
+
+def stored_results() -> Results:
+    """Read the run that comes with the book. Unlike `run`, this never computes anything."""
+    return read_shipped(shipped_units())

@@ -1,0 +1,1 @@
+"""Ways to get the same outputs sooner on a CPU."""

@@ -1,0 +1,7 @@
+"""Runs keyed units of work and stores their results. It names no study, and loads no torch."""
+
+from coldpac_utils.runs.executors import run
+from coldpac_utils.runs.results import Results
+from coldpac_utils.runs.units import Context, Output, Stage, Unit
+
+__all__ = ["Context", "Output", "Results", "Stage", "Unit", "run"]
