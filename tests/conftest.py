@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
 import pytest
+from run_fixtures import assert_unbroken, folders, one_thread, synthetic, toy, unbroken  # noqa: F401
 
 
 @pytest.fixture

@@ -5,23 +5,15 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 
-from coldpac_utils.data import TABLES
-from coldpac_utils.experiments.classification.protocol import STUDIES
+from coldpac_utils.experiments.studies import STUDIES
 from coldpac_utils.runs.devices import check_device_name
 
-PROFILES = ("quick", "cpu", "paper")
-DATASETS = {
-    "regression": tuple(TABLES),
-    "classification": tuple(STUDIES),
-    "mean_field": ("digits", "mnist", "cifar10"),
-    "tight": ("digits", "mnist", "binary_mnist", "fashion_mnist", "cifar10"),
-}
 MOST_SEEDS = 10_000
 
 
 def accepted(chapter: str) -> tuple[str, ...]:
     """Return the names of a chapter's parameters."""
-    return ("datasets", "seeds", "profile", "device") if chapter in DATASETS else ()
+    return ("datasets", "seeds", "profile", "device") if chapter in STUDIES else ()
 
 
 def validate(chapter: str, values: Mapping[str, object]) -> dict[str, object]:
@@ -37,7 +29,7 @@ def validate(chapter: str, values: Mapping[str, object]) -> dict[str, object]:
     if values and not names:
         raise ValueError(
             f"Chapter {chapter!r} takes no parameters, but got {', '.join(values)}. "
-            f"These chapters take some: {', '.join(DATASETS)}"
+            f"These chapters take some: {', '.join(STUDIES)}"
         )
     normal: dict[str, object] = {}
     for name, value in values.items():
@@ -45,11 +37,11 @@ def validate(chapter: str, values: Mapping[str, object]) -> dict[str, object]:
             case "datasets" | "seeds" if value is None:
                 normal[name] = None
             case "datasets":
-                normal[name] = _datasets(value, DATASETS[chapter])
+                normal[name] = _datasets(value, STUDIES[chapter].datasets)
             case "seeds":
                 normal[name] = _seeds(value)
             case "profile":
-                normal[name] = choose("profile", value, PROFILES)
+                normal[name] = choose("profile", value, STUDIES[chapter].profiles)
             case "device":
                 normal[name] = check_device_name(value)
     return normal

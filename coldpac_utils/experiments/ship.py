@@ -4,13 +4,14 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from coldpac_utils.experiments.parameters import DATASETS, validate
+from coldpac_utils.experiments.parameters import validate
+from coldpac_utils.experiments.studies import STUDIES
 from coldpac_utils.files import shipped_folder, store_folder
 from coldpac_utils.runs import provenance
 from coldpac_utils.runs.executors import obtain, reported
 from coldpac_utils.runs.progress import report
 from coldpac_utils.runs.store import Damaged, Store, discard, read_provenance
-from coldpac_utils.runs.units import Unit, experiment_module, study_of
+from coldpac_utils.runs.units import Unit, study_of
 
 
 def ship(
@@ -45,15 +46,15 @@ def ship(
     superseded = [
         folder
         for experiment in {unit.experiment for unit in chosen}
-        for folder in shipped.folders(experiment)
+        for folder in shipped.folders(experiment.name)
         if folder not in current
         and (len(chosen) == len(declared) or _study_and_seed(folder) in scope)
     ]
     for folder in superseded:
         discard(folder)
     for experiment in {unit.experiment for unit in chosen}:
-        if hook := getattr(experiment_module(experiment), "after_shipping", None):
-            hook(shipped.folder)
+        if experiment.after_shipping:
+            experiment.after_shipping(shipped.folder)
     report(f"{len(chosen)} units are in {shipped.folder}; {len(superseded)} old ones were removed")
 
 
@@ -71,7 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         prog=f"python -m {__package__}.ship",
         description="Compute the results that the book ships, and write them to book/results.",
     )
-    parser.add_argument("experiment", choices=DATASETS)
+    parser.add_argument("experiment", choices=STUDIES)
     parser.add_argument("--datasets", help="only these, such as abalone,diamonds")
     parser.add_argument("--seeds", help="only these, such as 0-4")
     parser.add_argument("--device", default="auto")
@@ -79,7 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--again", action="store_true", help="replace results already shipped")
     options = parser.parse_args(arguments)
     try:
-        declared = experiment_module(options.experiment).shipped_units()
+        declared = STUDIES[options.experiment].shipped_units()
         chosen = declared
         for field, name in (("study", "datasets"), ("seed", "seeds")):
             only = validate(options.experiment, {name: getattr(options, name)})[name]

@@ -7,23 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from coldpac_utils import data
-from coldpac_utils.experiments.parameters import DATASETS, choose, validate
+from coldpac_utils.experiments.parameters import choose, validate
+from coldpac_utils.experiments.studies import STUDIES
 from coldpac_utils.experiments.tight.protocol import HEADLINE
 from coldpac_utils.files import shipped_folder
 from coldpac_utils.runs.comparison import CLOSE, OTHER_DRAWS, ROUGH, Tolerance, differences
 from coldpac_utils.runs.progress import counted, duration, report
 from coldpac_utils.runs.results import machine
 from coldpac_utils.runs.store import Damaged, Entry, Store, read_provenance
-from coldpac_utils.runs.units import Unit, experiment_module, study_of
+from coldpac_utils.runs.units import Unit, study_of
 from coldpac_utils.runs.worker import Worker
-
-# Packaged data, a few seconds a unit, and stored from a CPU.
-CHEAP = {
-    "regression": "abalone",
-    "classification": "digits",
-    "mean_field": "digits",
-    "tight": "digits",
-}
 
 _ROUGH_NOTE = (
     "A unit marked 'consistent' was stored or recomputed on a GPU or another processor, where the "
@@ -58,8 +51,8 @@ def verify(
     The defaults are seed 0 of a cheap data set, every stage, and the CPU for what a CPU computed.
     """
     if experiment is None and (datasets or stages):
-        raise ValueError(f"--datasets and --stages need an experiment: {', '.join(DATASETS)}")
-    names = [choose("experiment", experiment, tuple(DATASETS))] if experiment else DATASETS
+        raise ValueError(f"--datasets and --stages need an experiment: {', '.join(STUDIES)}")
+    names = [choose("experiment", experiment, tuple(STUDIES))] if experiment else STUDIES
     chosen = [item for name in names for item in _choose(name, datasets, seeds, stages)]
     entries = [item for item in chosen if isinstance(item, Entry)]
     with tempfile.TemporaryDirectory(prefix="coldpac-") as folder:
@@ -89,11 +82,11 @@ def _choose(
 ) -> list[Entry | Finding]:
     """Return the stored entries that were asked for, or findings for those that cannot be read."""
     given = {
-        "datasets": CHEAP[experiment] if datasets is None else datasets,
+        "datasets": STUDIES[experiment].cheap_dataset if datasets is None else datasets,
         "seeds": "0" if seeds is None else seeds,
     }
     wanted: dict[str, Any] = validate(experiment, given)
-    order = list(experiment_module(experiment).STAGES)
+    order = list(STUDIES[experiment].stages)
     only = order if stages is None else [choose("stage", s, order) for s in stages.split(",")]
     store = Store(shipped_folder())
     folders = [
@@ -125,7 +118,7 @@ def _read(store: Store, folder: Path, study: str) -> Entry | Finding | None:
     if study_of(record["unit"]) != study:
         return None
     try:
-        unit = Unit.from_recipe(record["unit"])
+        unit = Unit.from_recipe(STUDIES[record["unit"]["experiment"]], record["unit"])
     except ValueError as error:
         return Finding(name, [str(error)])
     entry = store.read(unit, record["data"]["fingerprint"])
@@ -151,9 +144,9 @@ def _natural_device(entry: Entry) -> str:
 
 def _across_processors(unit: Unit) -> Tolerance | None:
     """The allowance of the units that another processor's rounding is known to move."""
-    if unit.experiment == "mean_field":
+    if unit.experiment.name == "mean_field":
         return OTHER_DRAWS
-    return ROUGH if unit.experiment == "tight" and unit.config["route"] == HEADLINE else None
+    return ROUGH if unit.experiment.name == "tight" and unit.config["route"] == HEADLINE else None
 
 
 def _recompute(stored: Entry, worker: Worker) -> Finding:

@@ -2,6 +2,6 @@
 
 from coldpac_utils.runs.executors import run
 from coldpac_utils.runs.results import Results
-from coldpac_utils.runs.units import Context, Output, Stage, Unit
+from coldpac_utils.runs.units import Context, Output, Stage, Study, Unit, deferred
 
-__all__ = ["Context", "Output", "Results", "Stage", "Unit", "run"]
+__all__ = ["Context", "Output", "Results", "Stage", "Study", "Unit", "deferred", "run"]

@@ -69,4 +69,4 @@ class Progress:
 
 
 def _kind(unit: Unit) -> tuple[str, ...]:
-    return unit.experiment, unit.stage, unit.dataset, unit.study
+    return unit.experiment.name, unit.stage, unit.dataset, unit.study

@@ -62,7 +62,7 @@ class Store:
     def path(self, unit: Unit, fingerprint: str) -> Path:
         """Return the unit's folder, whether or not it exists."""
         name = f"{unit.stage}-seed{unit.seed}-{unit.key(fingerprint)[:12]}"
-        return self.folder / unit.experiment / unit.dataset / name
+        return self.folder / unit.experiment.name / unit.dataset / name
 
     def scratch(self, unit: Unit, fingerprint: str) -> Path:
         """Return the folder of the unit's checkpoints, which expire as its result would."""

@@ -1,18 +1,15 @@
-"""Units of work: what an experiment declares, and how each unit gets its key.
-
-An experiment is a module of this package with a dictionary ``STAGES``. A unit holds names and
-JSON only, so it can be pickled for a worker or rebuilt from its provenance.
-"""
+"""Units of work: what an experiment declares, and how each unit gets its key."""
 
 import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
+from functools import partial
 from operator import index
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Self
 
 import numpy as np
@@ -61,11 +58,51 @@ class Stage:
     survives_edits: bool = False
 
 
+def deferred(name: str) -> Callable[["Unit", Context], Output]:
+    """The function ``"module:function"``, imported when it is first called.
+
+    A study names its stages this way, so that reading its stored results does not load torch.
+    """
+    return partial(_call, name)
+
+
+def _call(name: str, unit: "Unit", context: Context) -> Output:
+    return resolve_name(name)(unit, context)
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """All that the runner, `verify`, `ship` and a chapter's parameters need of an experiment.
+
+    It is pickled with its units for a cluster, so its functions must be importable by name.
+
+    Attributes:
+        name: The name of its chapter, and of its folder of results.
+        stages: Its steps, in the order in which they run.
+        datasets: What its ``datasets`` parameter may name.
+        cheap_dataset: Packaged data on which a stored unit takes seconds, for `verify`.
+        shipped_units: Lists the units whose results belong in ``book/results``.
+        profiles: What its ``profile`` parameter may name.
+        after_shipping: Writes any further file, given the folder of shipped results.
+    """
+
+    name: str
+    stages: Mapping[str, Stage] = field(repr=False)
+    datasets: tuple[str, ...]
+    cheap_dataset: str
+    shipped_units: Callable[[], Sequence["Unit"]] = field(repr=False)
+    profiles: tuple[str, ...] = ("quick", "cpu", "paper")
+    after_shipping: Callable[[Path], None] | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
 @dataclass(frozen=True, eq=False)
 class Unit:
     """One stage of an experiment on one data set with one seed, after the units it ``needs``."""
 
-    experiment: str
+    experiment: Study
     stage: str
     dataset: str
     seed: int
@@ -73,7 +110,7 @@ class Unit:
     needs: tuple["Unit", ...] = ()
 
     def __post_init__(self) -> None:
-        for name in (self.experiment, self.stage, self.dataset):
+        for name in (self.experiment.name, self.stage, self.dataset):
             check_name(name)
         if any(need.dataset != self.dataset for need in self.needs):
             raise ValueError(f"{self} can only need units of its own data set")
@@ -104,7 +141,7 @@ class Unit:
     @property
     def method(self) -> Stage:
         """The stage that computes this unit."""
-        stages = experiment_module(self.experiment).STAGES
+        stages = self.experiment.stages
         if self.stage not in stages:
             raise ValueError(
                 f"{self.experiment} has no stage {self.stage!r}; choose from {', '.join(stages)}"
@@ -114,7 +151,7 @@ class Unit:
     def recipe(self) -> dict[str, Any]:
         """Return, as JSON, all but the data that decides the result."""
         return {
-            "experiment": self.experiment,
+            "experiment": self.experiment.name,
             "stage": self.stage,
             "version": self.method.version,
             "dataset": self.dataset,
@@ -128,10 +165,11 @@ class Unit:
         return digest({"unit": self.recipe(), "data": fingerprint})
 
     @classmethod
-    def from_recipe(cls, recipe: Mapping[str, Any]) -> Self:
+    def from_recipe(cls, experiment: Study, recipe: Mapping[str, Any]) -> Self:
         """Rebuild the unit that ``provenance["unit"]`` describes."""
-        fields = {name: value for name, value in recipe.items() if name not in ("version", "needs")}
-        unit = cls(**fields, needs=tuple(map(cls.from_recipe, recipe["needs"])))
+        fields = {name: recipe[name] for name in ("stage", "dataset", "seed", "config")}
+        needs = tuple(cls.from_recipe(experiment, need) for need in recipe["needs"])
+        unit = cls(experiment, **fields, needs=needs)
         if unit.method.version != recipe["version"]:
             raise ValueError(
                 f"{unit} was stored by version {recipe['version']} of its method, and this is "
@@ -148,20 +186,6 @@ def study_of(recipe: Mapping[str, Any]) -> str:
     while recipe["needs"]:
         recipe = recipe["needs"][0]
     return recipe["config"].get("study", recipe["dataset"])
-
-
-def experiment_module(name: str) -> Any:
-    """Import the module that declares an experiment."""
-    path = f"{__package__}.{check_name(name)}"
-    try:
-        module = import_module(path)
-    except ModuleNotFoundError as error:
-        if error.name != path:
-            raise
-        module = None
-    if not hasattr(module, "STAGES"):
-        raise ValueError(f"There is no experiment {name!r}: no module {path} defines STAGES")
-    return module
 
 
 def check_name(name: str) -> str:

@@ -10,8 +10,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from coldpac_utils.data import TABLES, DataUnavailable
-from coldpac_utils.experiments.parameters import DATASETS
 from coldpac_utils.experiments.ship import main, ship
+from coldpac_utils.experiments.studies import STUDIES
 from coldpac_utils.runs import Unit, provenance, run
 from coldpac_utils.runs.executors import Worker
 
@@ -139,10 +139,11 @@ def test_the_first_of_two_racing_writers_wins(toy, tmp_path):
 def test_two_processes_share_a_store_without_torch(toy, tmp_path):
     script = f"""
 import sys
-from coldpac_utils import experiments
-experiments.__path__.append({str(Path(toy.__file__).parent)!r})
-from coldpac_utils.experiments import parameters, toy
-print(experiments.run(toy.units(range(15)), device="cpu")["curve"].to_csv())
+sys.path.append({str(Path(toy.__file__).parent)!r})
+import toy_study as toy
+from coldpac_utils.experiments import parameters
+from coldpac_utils.runs import run
+print(run(toy.units(range(15)), device="cpu")["curve"].to_csv())
 assert "torch" not in sys.modules
 """
     command = [sys.executable, "-c", script]
@@ -200,7 +201,7 @@ def test_shipping_removes_only_what_it_supersedes(toy, monkeypatch, tmp_path):
 
     old = toy.units([0, 1, 2], lams=[5.0])
     ship(old, old, device="cpu")
-    monkeypatch.setitem(DATASETS, "toy", ("abalone",))
+    monkeypatch.setitem(STUDIES, "toy", toy.STUDY)
     main(["toy", "--seeds", "1", "--device", "cpu"])
     assert shipped_lams() == [(0, 5.0), (1, 1.0), (2, 5.0)]
     main(["toy", "--device", "cpu"])
@@ -211,13 +212,13 @@ def test_provenance_rebuilds_its_unit_and_names_no_path(toy, tmp_path):
     run_cpu(toy.units())
     [path] = (tmp_path / "cache").glob("toy/abalone/sweep-*/provenance.json")
     record = json.loads(path.read_text())
-    assert Unit.from_recipe(record["unit"]) == toy.units()[0]
+    assert Unit.from_recipe(toy.STUDY, record["unit"]) == toy.units()[0]
     assert record["data"]["fingerprint"] == TABLES["abalone"].fingerprint
     assert record["versions"]["numpy"] == np.__version__
     assert str(tmp_path) not in path.read_text() and str(provenance.PACKAGE) not in path.read_text()
     toy.STAGES["train"] = replace(toy.STAGES["train"], version=2)
     with pytest.raises(ValueError, match="stored by version 1"):
-        Unit.from_recipe(record["unit"])
+        Unit.from_recipe(toy.STUDY, record["unit"])
 
 
 def test_an_unusable_store_stops_the_run_before_any_work(toy, tmp_path):

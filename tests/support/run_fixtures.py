@@ -1,17 +1,17 @@
+"""Fixtures for the tests of the runner and of the studies."""
+
 import sys
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
 
-from coldpac_utils import experiments
 from coldpac_utils.data import TABLES, images
 from coldpac_utils.experiments import classification, ship
-from coldpac_utils.runs import executors, provenance
+from coldpac_utils.runs import executors, provenance, run
 
 
 @pytest.fixture
@@ -34,12 +34,10 @@ def folders(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def toy(monkeypatch, folders):
-    """The toy experiment."""
-    folder = str(Path(__file__).parent / "toy")
-    monkeypatch.setattr(experiments, "__path__", [*experiments.__path__, folder])
-    yield import_module("coldpac_utils.experiments.toy")
-    del sys.modules["coldpac_utils.experiments.toy"]
+def toy(folders):
+    """A fresh import of the toy study."""
+    yield import_module("toy_study")
+    del sys.modules["toy_study"]
 
 
 @contextmanager
@@ -67,7 +65,7 @@ def one_thread(monkeypatch):
 def unbroken():
     """The quick classification study, run straight through in this process."""
     with _single_threaded():
-        return experiments.run(classification.units("quick"), device="cpu", live=True)
+        return run(classification.units("quick"), device="cpu", live=True)
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from coldpac_utils.runs import Output, Stage, Unit
+from coldpac_utils.runs import Output, Stage, Study, Unit
 
 calls = []
 interrupt = set()
@@ -34,10 +34,13 @@ STAGES = {"train": Stage(train), "sweep": Stage(sweep)}
 
 def units(seeds=(0,), lams=(1.0, 3.0), dataset="abalone"):
     return [
-        Unit("toy", "sweep", dataset, seed, {"lams": lams}, (Unit("toy", "train", dataset, seed),))
+        Unit(STUDY, "sweep", dataset, seed, {"lams": lams}, (Unit(STUDY, "train", dataset, seed),))
         for seed in seeds
     ]
 
 
 def shipped_units():
     return units([0, 1])
+
+
+STUDY = Study("toy", STAGES, ("abalone",), "abalone", shipped_units)

@@ -1,27 +1,21 @@
 """The classification study as units of work. torch loads only when one is computed."""
 
-from collections.abc import Callable, Sequence
-from importlib import import_module
+from collections.abc import Sequence
 
 from coldpac_utils import data
 from coldpac_utils.experiments.classification import protocol
+from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.executors import is_shipped, read_shipped, recompute_requested
-from coldpac_utils.runs.results import Results
-from coldpac_utils.runs.units import Context, Output, Stage, Unit
 
-
-def _from_study(name: str) -> Callable[[Unit, Context], Output]:
-    def compute(unit: Unit, context: Context) -> Output:
-        return getattr(import_module(f"{__name__}.compute"), name)(unit, context)
-
-    return compute
-
-
+_COMPUTE = f"{__name__}.compute"
 STAGES = {
-    "train": Stage(_from_study("train"), version=1, survives_edits=True),
-    "baselines": Stage(_from_study("baselines"), version=1),
-    **{name: Stage(_from_study("sweep"), version=1) for name in protocol.POSTERIORS},
-    "certificates": Stage(_from_study("certificates"), version=1),
+    "train": Stage(deferred(f"{_COMPUTE}:train"), version=1, survives_edits=True),
+    "baselines": Stage(deferred(f"{_COMPUTE}:baselines"), version=1),
+    **{
+        name: Stage(deferred(f"{_COMPUTE}:sweep"), version=1)
+        for name in protocol.POSTERIORS
+    },
+    "certificates": Stage(deferred(f"{_COMPUTE}:certificates"), version=1),
 }
 
 
@@ -34,7 +28,7 @@ def _network_units(profile: protocol.Profile, name: str, dataset: str, seed: int
         "recipe": study.recipe | changes.recipe,
         "validation_share": protocol.VALIDATION_SHARE,
     }
-    train = Unit("classification", "train", dataset, seed, training)
+    train = Unit(STUDY, "train", dataset, seed, training)
     scored = {"images": profile.images}
     fitted = changes.savings | {
         "lams": changes.lams or profile.lams,
@@ -59,9 +53,7 @@ def _network_units(profile: protocol.Profile, name: str, dataset: str, seed: int
             "prior_vars": protocol.CERTIFIED_PRIOR_VARS,
             "draws": profile.certificate_draws,
         }
-    later = [
-        Unit("classification", stage, dataset, seed, c, (train,)) for stage, c in configs.items()
-    ]
+    later = [Unit(STUDY, stage, dataset, seed, c, (train,)) for stage, c in configs.items()]
     return [train, *later]
 
 
@@ -126,3 +118,12 @@ def shipped_units() -> list[Unit]:
 def stored_results() -> Results:
     """Read the networks of the `cpu` profile that come with the book. This computes nothing."""
     return read_shipped(_stored_units())
+
+
+STUDY = Study(
+    name="classification",
+    stages=STAGES,
+    datasets=tuple(protocol.STUDIES),
+    cheap_dataset="digits",
+    shipped_units=shipped_units,
+)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from coldpac_utils.experiments.classification.protocol import PAPER_MAP_ERRORS
+from coldpac_utils.experiments.pareto import on_front
 from coldpac_utils.runs.results import Results
 
 NETWORK = ["study", "seed"]
@@ -138,17 +139,6 @@ def median_curves(table: pd.DataFrame, by: Sequence[str] = CASE) -> pd.DataFrame
     """Return the median over seeds at each λ, which the figures draw as thick lines."""
     groups = table.drop(columns="seed").groupby([*by, "lam"], sort=False)
     return groups.median(numeric_only=True).reset_index()
-
-
-def on_front(error: Any, ece: Any) -> np.ndarray:
-    """Mark the points that no other point beats in one coordinate without losing in the other.
-
-    >>> on_front([0.1, 0.2, 0.3, 0.1], [0.05, 0.01, 0.01, 0.06]).tolist()
-    [True, True, False, False]
-    """
-    points = np.column_stack([error, ece])
-    gaps = points[:, None] - points[None]
-    return ~((gaps >= 0).all(axis=2) & (gaps > 0).any(axis=2)).any(axis=1)
 
 
 def fronts(table: pd.DataFrame) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from coldpac_utils.experiments.mean_field.families import Pair, families
 from coldpac_utils.models.classification_training import Recipe, train_classifier
 from coldpac_utils.models.mlp import mlp
 from coldpac_utils.network.isolation import isolated, stream
-from coldpac_utils.runs.units import Unit
+from coldpac_utils.runs.units import Context, Output, Unit
 
 INVALID = "optimal_prior"
 _DIRECTIONS, _STEPS = 3, np.linspace(-0.12, 0.12, 13)
@@ -29,6 +29,10 @@ def _examples(x: np.ndarray, y: np.ndarray, config: Mapping[str, Any], device: s
     """Flat pixels on a scale that uses no data, and ten labels merged with their neighbours."""
     pixels = torch.tensor(x, device=device).flatten(1).float().div_(255).sub_(config["shift"])
     return pixels, torch.tensor(y * config["classes"] // 10, device=device)
+
+
+def compute(unit: Unit, context: Context) -> Output:
+    return Output(study(unit, context.device))
 
 
 def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:

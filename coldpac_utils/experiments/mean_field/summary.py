@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from coldpac_utils.experiments.classification.summary import on_front
+from coldpac_utils.experiments.pareto import on_front
 from coldpac_utils.runs.results import Results
 
 CASE = ["dataset", "classes"]

@@ -3,21 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from coldpac_utils.data import load_table
+from coldpac_utils.data import TABLES
 from coldpac_utils.experiments.regression.protocol import PROFILES, RECIPES, SPLIT_SEED, SPLITS
-from coldpac_utils.runs import Context, Output, Results, Stage, Unit
+from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.executors import read_shipped
 
-
-def _study(unit: Unit, context: Context) -> Output:
-    # Imported here so that reading stored results does not load torch.
-    from coldpac_utils.experiments.regression.compute import study
-
-    table = load_table(unit.dataset)
-    return Output(tables=study(table, unit.config, seed=unit.seed, device=context.device))
-
-
-STAGES = {recipe: Stage(_study, version=1) for recipe in RECIPES}
+STAGES = {recipe: Stage(deferred(f"{__name__}.compute:compute"), version=1) for recipe in RECIPES}
 
 
 def units(
@@ -29,7 +20,7 @@ def units(
     shared = scale | {"split_seed": SPLIT_SEED}
     return [
         Unit(
-            "regression",
+            STUDY,
             recipe,
             dataset,
             seed,
@@ -49,3 +40,12 @@ def shipped_units() -> list[Unit]:
 def stored_results() -> Results:
     """Read the run that comes with the book. Unlike `run`, this never computes anything."""
     return read_shipped(shipped_units())
+
+
+STUDY = Study(
+    name="regression",
+    stages=STAGES,
+    datasets=tuple(TABLES),
+    cheap_dataset="abalone",
+    shipped_units=shipped_units,
+)

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from coldpac_utils.data import Scaler, Table, split_rows
+from coldpac_utils.data import Scaler, Table, load_table, split_rows
 from coldpac_utils.evaluation.sweep import sweep
 from coldpac_utils.experiments.regression.moment import (
     exact_inner_moment,
@@ -27,6 +27,7 @@ from coldpac_utils.models.table_training import (
 from coldpac_utils.posteriors.fit import fit
 from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.predictives.sampled import sampled_outputs
+from coldpac_utils.runs import Context, Output, Unit
 
 Config = Mapping[str, Any]
 Splits = dict[str, Pair]
@@ -57,6 +58,11 @@ class Trained:
     noise_var: float
     epochs: int
     seeds: Seeds
+
+
+def compute(unit: Unit, context: Context) -> Output:
+    table = load_table(unit.dataset)
+    return Output(study(table, unit.config, seed=unit.seed, device=context.device))
 
 
 def study(table: Table, config: Config, *, seed: int, device: str) -> dict[str, pd.DataFrame]:

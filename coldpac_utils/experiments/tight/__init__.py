@@ -7,20 +7,11 @@ import pandas as pd
 
 from coldpac_utils.experiments.tight.protocol import PROFILES, ROUTES, STUDIES
 from coldpac_utils.files import atomic_write
+from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.executors import is_shipped, read_shipped
 from coldpac_utils.runs.formats import DIGITS
-from coldpac_utils.runs.results import Results
-from coldpac_utils.runs.units import Context, Output, Stage, Unit
 
-
-def _study(unit: Unit, context: Context) -> Output:
-    # Imported here so that reading stored results does not load torch.
-    from coldpac_utils.experiments.tight.compute import study
-
-    return Output(study(unit, context.device))
-
-
-STAGES = {"certificate": Stage(_study, version=1)}
+STAGES = {"certificate": Stage(deferred(f"{__name__}.compute:compute"), version=1)}
 
 
 def units(
@@ -34,7 +25,7 @@ def units(
             for route, settings in ROUTES[study].items():
                 config = {"study": study, "classes": classes, "route": route} | settings
                 config["passes"] = settings["passes"] * scale.more_draws
-                found.append(Unit("tight", "certificate", dataset, seed, config))
+                found.append(Unit(STUDY, "certificate", dataset, seed, config))
     return found
 
 
@@ -57,7 +48,17 @@ def summary_csv(results: Results) -> bytes:
     return table.to_csv(index=False, float_format=f"%.{DIGITS}g", lineterminator="\n").encode()
 
 
-def after_shipping(folder: Path) -> None:
+def write_summary(folder: Path) -> None:
     """Write ``certificates.csv`` from what is now in `folder`."""
     if shipped := list(filter(is_shipped, units("cpu"))):
         atomic_write(folder / "certificates.csv", summary_csv(read_shipped(shipped)))
+
+
+STUDY = Study(
+    name="tight",
+    stages=STAGES,
+    datasets=tuple(STUDIES),
+    cheap_dataset="digits",
+    shipped_units=shipped_units,
+    after_shipping=write_summary,
+)

@@ -18,7 +18,7 @@ from coldpac_utils.models.features import Features
 from coldpac_utils.models.mlp import mlp
 from coldpac_utils.models.seeding import seeded
 from coldpac_utils.network.isolation import isolated
-from coldpac_utils.runs.units import Unit, digest
+from coldpac_utils.runs.units import Context, Output, Unit, digest
 
 Pair = tuple[Tensor, Tensor]
 # Fixed before it met any data. Tuning it would use up spare bits of the code.
@@ -77,6 +77,10 @@ def _setting(unit: Unit, device: str) -> _Setting:
 def _errors(posterior: cp.Posterior, data: Pair) -> int:
     """How many examples the posterior's mean gets wrong."""
     return int((posterior.network.holding(posterior.mean)(data[0]).argmax(1) != data[1]).sum())
+
+
+def compute(unit: Unit, context: Context) -> Output:
+    return Output(study(unit, context.device))
 
 
 def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:

@@ -38,7 +38,8 @@ def trained():
 def instant(monkeypatch):
     """Stages that compute nothing, for tests of which units are found and kept."""
     stage = Stage(lambda *_: Output({"empty": pd.DataFrame({"x": [0]})}))
-    monkeypatch.setattr(classification, "STAGES", dict.fromkeys(classification.STAGES, stage))
+    for name in classification.STAGES:
+        monkeypatch.setitem(classification.STAGES, name, stage)
 
 
 def datasets(*arguments):

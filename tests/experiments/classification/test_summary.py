@@ -11,6 +11,7 @@ from coldpac_utils.experiments.classification.scope import (
     reductions,
     trained_as_published,
 )
+from coldpac_utils.experiments.pareto import on_front
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +75,7 @@ def test_the_front_agrees_with_its_definition():
     beaten = [
         any(q[0] <= p[0] and q[1] <= p[1] and tuple(q) != tuple(p) for q in points) for p in points
     ]
-    assert summary.on_front(*points.T).tolist() == [not flag for flag in beaten]
+    assert on_front(*points.T).tolist() == [not flag for flag in beaten]
 
 
 def test_curves_keep_every_stored_value_with_its_own_network(stored):

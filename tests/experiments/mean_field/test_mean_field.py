@@ -8,9 +8,7 @@ from zoo import gauss_newton
 
 import coldpac_utils as cp
 from coldpac_utils.experiments import mean_field
-from coldpac_utils.experiments.mean_field import claims
-from coldpac_utils.experiments.mean_field import compute
-from coldpac_utils.experiments.mean_field import summary
+from coldpac_utils.experiments.mean_field import claims, compute, summary
 from coldpac_utils.experiments.mean_field.families import optimal_prior, variational
 from coldpac_utils.experiments.verdicts import NOT_REPRODUCED, REPRODUCED
 from coldpac_utils.network.isolation import stream
