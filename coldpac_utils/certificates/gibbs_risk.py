@@ -8,12 +8,12 @@ from torch import Tensor
 
 from coldpac_utils.certificates.losses import ERROR, BoundedLoss
 from coldpac_utils.evaluation.progress import progress
-from coldpac_utils.network.isolation import stream
 from coldpac_utils.network.layers import Layers, with_exact_layers
 from coldpac_utils.network.network import widened
 from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.predictives.cpu.layout import quicken
 from coldpac_utils.predictives.per_example import PerExampleNoise, WholeDraws, weights_drawn
+from coldpac_utils.weights.noise import stream
 
 
 def affordable_draws(posterior: Posterior, x: Tensor) -> int:

@@ -15,10 +15,11 @@ from coldpac_utils.certificates.iid_sample import read_sample
 from coldpac_utils.certificates.losses import BoundedLoss
 from coldpac_utils.checks import positive, whole
 from coldpac_utils.evaluation.progress import progress
-from coldpac_utils.network.isolation import isolated, stream, unfused
+from coldpac_utils.network.isolation import isolated, unfused
 from coldpac_utils.network.network import flatten
 from coldpac_utils.posteriors.fit import fit, rescaled
 from coldpac_utils.posteriors.posterior import Posterior
+from coldpac_utils.weights.noise import stream
 
 _ROUNDS = 10
 _ROWS = 5_000  # that estimate the curvature and the risk in each round

@@ -1,6 +1,5 @@
 """Keeps the caller's global state out of our results, and our work out of that state."""
 
-import hashlib
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,14 +9,7 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from coldpac_utils.checks import whole
 from coldpac_utils.network.kernels import keep_freed_memory
-
-
-def stream(seed: int, purpose: str, device: torch.device | str = "cpu") -> torch.Generator:
-    """A generator of its own for each purpose, so a certificate never reuses a sweep's noise."""
-    digest = hashlib.sha256(f"{whole('seed', seed, least=0)} {purpose}".encode()).digest()
-    return torch.Generator(device).manual_seed(int.from_bytes(digest[:8], "little") >> 1)
 
 
 @contextmanager

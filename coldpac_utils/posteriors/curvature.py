@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from coldpac_utils.network.gradients import Directions, Factored, Gradient, densely, each_batch
-from coldpac_utils.network.isolation import stream
 from coldpac_utils.network.kernels import batched_product
 from coldpac_utils.network.layers import Layers, with_exact_layers
 from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.network.network import Network, widened
 from coldpac_utils.posteriors.kronecker import kronecker_factors
-from coldpac_utils.weights.gaussian import Block, eigenbasis
+from coldpac_utils.weights.eigenbasis import eigenbasis
+from coldpac_utils.weights.gaussian import Block
+from coldpac_utils.weights.noise import stream
 
 STRUCTURES = ("isotropic", "diagonal", "kfac", "block")
 

@@ -13,7 +13,8 @@ from coldpac_utils.network.network import Network, private_copy
 from coldpac_utils.posteriors.curvature import matrix_shape
 from coldpac_utils.posteriors.history import history_of
 from coldpac_utils.posteriors.posterior import Posterior
-from coldpac_utils.weights.gaussian import Block, eigenbasis
+from coldpac_utils.weights.eigenbasis import eigenbasis
+from coldpac_utils.weights.gaussian import Block
 
 
 def from_laplace(la: Any) -> Posterior:

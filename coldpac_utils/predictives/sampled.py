@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from coldpac_utils.network.isolation import isolated, stream
+from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.network import Network, first_rows
 from coldpac_utils.predictives.cpu.dense_chain import DenseChain
 from coldpac_utils.predictives.cpu.fused import even_batch_size, fast_forward, runs_no_user_code
 from coldpac_utils.predictives.cpu.layout import agreeing
-from coldpac_utils.weights.noise import SharedNoise
+from coldpac_utils.weights.noise import SharedNoise, stream
 
 if TYPE_CHECKING:
     from coldpac_utils.posteriors.posterior import Posterior

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Self
 import torch
 from torch import Tensor, fx, nn
 
-from coldpac_utils.network.isolation import stream
 from coldpac_utils.network.kernels import linear
 from coldpac_utils.network.likelihoods import Gaussian
 from coldpac_utils.network.network import Network, first_rows, flatten
 from coldpac_utils.predictives.cpu.fused import plain_module, runs_no_user_code
 from coldpac_utils.predictives.cpu.layout import same_but_for_rounding
-from coldpac_utils.predictives.per_example import layer_noise
+from coldpac_utils.predictives.layer_noise import layer_noise
 from coldpac_utils.predictives.sampled import SampledPredictive, Sampler
+from coldpac_utils.weights.noise import stream
 
 if TYPE_CHECKING:
     from coldpac_utils.posteriors.posterior import Posterior

@@ -63,12 +63,3 @@ class Block:
         if self.right is not None:
             weights = weights @ self.right
         return weights if self.left is None else (weights.mT @ self.left).mT
-
-
-def eigenbasis(matrix: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
-    """Eigenvalues (float64, CPU) and eigenvectors (as `like`) of a curvature matrix."""
-    matrix = matrix.detach() if matrix.is_cuda else matrix.detach().cpu()
-    values, vectors = torch.linalg.eigh(matrix.double())
-    # Dead units leave entries far below rounding, whose subnormal products slow a CPU down.
-    vectors.masked_fill_(vectors.abs() < torch.finfo(like.dtype).eps ** 2, 0)
-    return values.clamp_min(0).cpu(), vectors.to(like).contiguous()

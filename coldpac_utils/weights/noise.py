@@ -1,13 +1,21 @@
 """Standard normal noise that depends on a seed alone, so that every λ can share it."""
 
+import hashlib
 from collections.abc import Iterator
 from itertools import count
 
+import torch
 from torch import Tensor
 
-from coldpac_utils.network.isolation import stream
+from coldpac_utils.checks import whole
 
 _KEPT_BYTES = 2**23
+
+
+def stream(seed: int, purpose: str, device: torch.device | str = "cpu") -> torch.Generator:
+    """A generator of its own for each purpose, so a certificate never reuses a sweep's noise."""
+    digest = hashlib.sha256(f"{whole('seed', seed, least=0)} {purpose}".encode()).digest()
+    return torch.Generator(device).manual_seed(int.from_bytes(digest[:8], "little") >> 1)
 
 
 class SharedNoise:

@@ -131,14 +131,14 @@ def test_a_warm_cache_hides_nothing(edit):
 
 
 def test_other_draws_pass_within_monte_carlo_error(edit):
-    edit("network.isolation", "stream", "{purpose}", "{purpose}{'!' * (purpose == 'weights')}")
+    edit("weights.noise", "stream", "{purpose}", "{purpose}{'!' * (purpose == 'weights')}")
     assert digits("catoni,isotropic") == 0
 
 
 def test_a_gpu_result_is_only_ever_consistent_and_a_gross_change_still_fails(copy, edit, capsys):
     # As on a GPU: the same start and batches, a slightly different path, and other draws.
     edit("models.classification_training", "Recipe.rate", "return ", "return 1.05 * ")
-    edit("network.isolation", "stream", "{purpose}", "{purpose}!")
+    edit("weights.noise", "stream", "{purpose}", "{purpose}!")
     assert digits("isotropic") == 1
     rewrite(copy, lambda record: record["hardware"].update(device="cuda", accelerator="A GPU"))
     capsys.readouterr()

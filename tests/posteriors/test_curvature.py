@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from zoo import DEVICES, MODELS, case, curvature, gauss_newton, mlp
 
 import coldpac_utils as cp
-from coldpac_utils.weights.gaussian import eigenbasis
+from coldpac_utils.weights.eigenbasis import eigenbasis
 
 every_model = pytest.mark.parametrize("name", MODELS)
 every_device = pytest.mark.parametrize("device", DEVICES)

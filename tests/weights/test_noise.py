@@ -4,8 +4,8 @@ import pytest
 import torch
 from zoo import DEVICES
 
-from coldpac_utils.network.isolation import stream
 from coldpac_utils.weights import noise
+from coldpac_utils.weights.noise import stream
 
 
 @pytest.mark.parametrize("device", DEVICES)

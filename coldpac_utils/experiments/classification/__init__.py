@@ -11,10 +11,7 @@ _COMPUTE = f"{__name__}.compute"
 STAGES = {
     "train": Stage(deferred(f"{_COMPUTE}:train"), version=1, survives_edits=True),
     "baselines": Stage(deferred(f"{_COMPUTE}:baselines"), version=1),
-    **{
-        name: Stage(deferred(f"{_COMPUTE}:sweep"), version=1)
-        for name in protocol.POSTERIORS
-    },
+    **{name: Stage(deferred(f"{_COMPUTE}:sweep"), version=1) for name in protocol.POSTERIORS},
     "certificates": Stage(deferred(f"{_COMPUTE}:certificates"), version=1),
 }
 

@@ -17,8 +17,9 @@ from coldpac_utils.data import load_images, split_rows
 from coldpac_utils.experiments.mean_field.families import Pair, families
 from coldpac_utils.models.classification_training import Recipe, train_classifier
 from coldpac_utils.models.mlp import mlp
-from coldpac_utils.network.isolation import isolated, stream
+from coldpac_utils.network.isolation import isolated
 from coldpac_utils.runs.units import Context, Output, Unit
+from coldpac_utils.weights.noise import stream
 
 INVALID = "optimal_prior"
 _DIRECTIONS, _STEPS = 3, np.linspace(-0.12, 0.12, 13)

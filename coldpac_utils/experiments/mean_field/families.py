@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 import coldpac_utils as cp
 from coldpac_utils.bounds.mean_field import optimal_variances
-from coldpac_utils.network.isolation import stream
 from coldpac_utils.posteriors.families import block_diagonal, with_prior_covariance, with_variances
 from coldpac_utils.posteriors.fit import rescaled
 from coldpac_utils.posteriors.history import history_of
+from coldpac_utils.weights.noise import stream
 
 Pair = tuple[Tensor, Tensor]
 _VI_BATCH, _VI_RATE = 128, 0.3

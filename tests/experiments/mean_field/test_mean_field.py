@@ -11,8 +11,8 @@ from coldpac_utils.experiments import mean_field
 from coldpac_utils.experiments.mean_field import claims, compute, summary
 from coldpac_utils.experiments.mean_field.families import optimal_prior, variational
 from coldpac_utils.experiments.verdicts import NOT_REPRODUCED, REPRODUCED
-from coldpac_utils.network.isolation import stream
 from coldpac_utils.posteriors.families import with_prior_covariance
+from coldpac_utils.weights.noise import stream
 
 
 def linear_case(prior_var):
