@@ -3,8 +3,9 @@
 Names load on first use, so importing the package does not import torch.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from coldpac_utils.guest import import_quietly
 
 if TYPE_CHECKING:
     from coldpac_utils import bounds, theory
@@ -17,8 +18,7 @@ if TYPE_CHECKING:
     from coldpac_utils.plots.sweep import plot
     from coldpac_utils.posteriors.fit import fit
     from coldpac_utils.posteriors.from_laplace import from_laplace
-    from coldpac_utils.posteriors.posterior import Posterior
-    from coldpac_utils.posteriors.storage import load
+    from coldpac_utils.posteriors.posterior import Posterior, load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -47,7 +47,7 @@ _DEFINED_IN = {
     "fit": "posteriors.fit",
     "fit_for_bound": "certificates.training",
     "from_laplace": "posteriors.from_laplace",
-    "load": "posteriors.storage",
+    "load": "posteriors.posterior",
     "load_predictor": "own_table.predictor",
     "plot": "plots.sweep",
     "sweep": "evaluation.sweep",
@@ -56,9 +56,9 @@ _DEFINED_IN = {
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        return import_module(f"{__name__}.{_MODULES[name]}")
+        return import_quietly(f"{__name__}.{_MODULES[name]}")
     if name in _DEFINED_IN:
-        return getattr(import_module(f"{__name__}.{_DEFINED_IN[name]}"), name)
+        return getattr(import_quietly(f"{__name__}.{_DEFINED_IN[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -18,14 +18,3 @@ def two_threads():
     with patch(target, side_effect=ThreadPoolExecutor) as pool:
         yield pool
     torch.set_num_threads(before)
-
-
-@pytest.fixture(params=[True, False], ids=["intel", "other"])
-def either_library(request):
-    """The processor's maker decides between MKL and oneDNN."""
-    from coldpac_utils.network import kernels
-
-    kernels._prefers_onednn.cache_clear()
-    with patch.object(kernels, "_is_intel", return_value=request.param):
-        yield
-    kernels._prefers_onednn.cache_clear()

@@ -3,12 +3,10 @@
 import math
 import textwrap
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from coldpac_utils import bounds
-
-if TYPE_CHECKING:
-    from coldpac_utils.posteriors.posterior import Posterior
+from coldpac_utils.posteriors.posterior import Posterior
 
 
 class Budget(NamedTuple):
@@ -59,7 +57,7 @@ class Certificate:
     vacuous: bool
     loss: str
     method: str
-    posterior: "Posterior"
+    posterior: Posterior
     ledger: tuple[tuple[str, float], ...]
     subject: str
     assumptions: tuple[str, ...]
@@ -110,7 +108,7 @@ def _short(count: int) -> str:
 
 
 def ledger(
-    budget: Budget, method: str, risk: float, posterior: "Posterior", *, n: int, draws: int
+    budget: Budget, method: str, risk: float, posterior: Posterior, *, n: int, draws: int
 ) -> list[tuple[str, float]]:
     """Pay for one thing after another, and return the running bound after each."""
     single, lam = budget._replace(choices=1), posterior.lam

@@ -10,10 +10,11 @@ from coldpac_utils.certificates.gibbs_risk import affordable_draws, gibbs_risk
 from coldpac_utils.certificates.iid_sample import Sample, read_sample
 from coldpac_utils.certificates.independence import MOST_SHARED, check_independence
 from coldpac_utils.certificates.losses import bounded_loss
+from coldpac_utils.certificates.unpaid_state import unpaid_state
 from coldpac_utils.checks import failure_probability, one_of, positive_grid, whole
 from coldpac_utils.evaluation.progress import progress
+from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.isolation import isolated
-from coldpac_utils.network.network import first_rows
 from coldpac_utils.posteriors.posterior import Posterior, require_posterior
 
 _SEARCH_DRAWS = 4_000  # enough to rank candidates, which share their noise
@@ -46,7 +47,8 @@ def certify(
     Args:
         data: The i.i.d. sample, each example once: an (x, y) pair, a Dataset or a DataLoader.
         prior_data: All data behind anything that the KL does not pay for (the prior, frozen
-            weights, BatchNorm statistics, input scaling), or None if there is none.
+            weights, BatchNorm statistics, input scaling), or None if there is none. Give it in a
+            form that `data` can have, or as one array of inputs.
         delta: The total probability of failure.
         mc_delta: The part of it spent on Monte Carlo error; by default a fifth.
         choices: How many alternatives you tried outside this call: priors, certificates of
@@ -88,13 +90,16 @@ def certify(
 
     with isolated():
         sample = read_sample(data)
-        x, y = posterior.network.checked(sample.x, sample.y)
-        width = posterior.network(first_rows(x, 2)).shape[1]
+        x, y = checked_examples(posterior.network, (sample.x, sample.y))
+        width = posterior.network.holding().width(x)
         scored = bounded_loss(
             loss, posterior.network.likelihood, width, smoothing=smoothing, clip=clip
         )
         most_informed = max(candidates, key=lambda c: c.history.tuned_on is not None)
-        independence = check_independence(most_informed, sample, prior_data, row_ids, data_free)
+        unpaid = unpaid_state(posterior, x)
+        independence = check_independence(
+            most_informed, sample, unpaid, prior_data, row_ids, data_free
+        )
         least = draws or affordable_draws(posterior, x)
 
         def risk_of(candidate: Posterior, least_draws: int, purpose: str) -> tuple[float, int]:

@@ -11,15 +11,15 @@ from coldpac_utils.evaluation.progress import progress
 from coldpac_utils.network.layers import Layers, with_exact_layers
 from coldpac_utils.network.network import widened
 from coldpac_utils.posteriors.posterior import Posterior
-from coldpac_utils.predictives.cpu.layout import quicken
+from coldpac_utils.predictives.cpu.layout import arrange_for_cpu
 from coldpac_utils.predictives.per_example import PerExampleNoise, WholeDraws, weights_drawn
 from coldpac_utils.weights.noise import stream
 
 
 def affordable_draws(posterior: Posterior, x: Tensor) -> int:
     """A default that takes seconds on a laptop. It depends on sizes only, never on a loss."""
-    network = posterior.network.holding(posterior.mean)
-    cost = with_exact_layers(network, x, lambda layers: weights_drawn(posterior, network, layers))
+    network, weights = posterior.network.holding(posterior.mean), posterior.weights
+    cost = with_exact_layers(network, x, lambda layers: weights_drawn(weights, network, layers))
     return min(max(2 * 10**9 // cost, 1_000), 100_000)
 
 
@@ -62,19 +62,19 @@ def gibbs_risk(
     random, which keeps the expectation exact.
     """
     draws, per_draw = cover(len(x), least_draws)
-    network = posterior.network.holding(posterior.mean)
-    quicken(network, x)
-    step = max(1, 2 * network.batch_size(x) // per_draw)
+    network, weights = posterior.network.holding(posterior.mean), posterior.weights
+    arrange_for_cpu(network, x)
+    step = network.without_lone_row(max(1, 2 * network.batch_size(x) // per_draw), draws)
 
     def measure(layers: Layers) -> float:
         generator = stream(seed, purpose, x.device)
         spare = draws * per_draw % len(x)
         filler = torch.randint(len(x), (spare,), generator=generator, device=x.device)
         forward: PerExampleNoise | WholeDraws
-        if per_draw == 1 and PerExampleNoise.applies(posterior, network, layers):
-            forward = PerExampleNoise(posterior, network, layers)
+        if per_draw == 1 and PerExampleNoise.applies(weights, network, layers):
+            forward = PerExampleNoise(weights, network, layers)
         else:
-            forward = WholeDraws(posterior, network)
+            forward = WholeDraws(weights, network)
         total = widened(posterior.mean.new_zeros(()))
         groups = _groups(len(x), draws, per_draw, step, filler)
         for rows in progress(groups, purpose, "batch", total=math.ceil(draws / step)):

@@ -1,16 +1,13 @@
 """Reads the bound's sample, and refuses one that is augmented or counts a row twice."""
 
-import random
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset
 
 from coldpac_utils.network.batches import read_examples, row_hashes, visiting_order
-from coldpac_utils.network.isolation import preserved_random_state
 
 RowId = tuple[int, int]  # a Dataset's identity, and a row in it
 
@@ -39,20 +36,12 @@ def origins(data: Any) -> list[RowId] | None:
     return None if inner is None else [inner[int(row)] for row in rows]
 
 
-def _read_with_seed(data: Any, name: str, seed: int) -> tuple[Tensor, Tensor]:
-    with preserved_random_state():
-        random.seed(seed)
-        np.random.seed(seed)
-        torch.default_generator.manual_seed(seed)
-        return read_examples(data, name)
-
-
 def read_twice(data: Any, name: str) -> tuple[Tensor, Tensor, bool]:
     """The inputs, the targets, and whether a second pass gave the same ones, in any order."""
-    x, y = _read_with_seed(data, name, 0)
+    x, y = read_examples(data, name, seed=0)
     if not isinstance(data, Dataset | DataLoader):
         return x, y, True
-    passes = (x, y), _read_with_seed(data, name, 1)
+    passes = (x, y), read_examples(data, name, seed=1)
     first, second = (np.sort(row_hashes(a) + 3 * row_hashes(b)) for a, b in passes)
     return x, y, np.array_equal(first, second)
 

@@ -1,28 +1,41 @@
 """Refuses a prior that has seen the bound's sample, as far as that can be detected."""
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.stats import poisson
-from torch.utils.data import DataLoader
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from coldpac_utils.certificates.iid_sample import Sample, origins, read_twice
 from coldpac_utils.network.batches import as_tensor, row_hashes
-from coldpac_utils.network.network import Network
+from coldpac_utils.network.state import listed
 from coldpac_utils.posteriors.posterior import Posterior
 
-MOST_SHARED = 0.02  # of the sample; where repeats are commoner, they could hide a real leak
+MOST_SHARED = 0.02  # of the sample. Commoner repeats could hide a real leak.
 CHANCE_QUANTILE = 0.999
 SAME_WEIGHTS = 0.005  # a relative distance that rounding to half precision stays below
 
 _SPLIT = "Certify on rows that were held out from everything behind the prior."
+_AMBIGUOUS = (
+    "prior_data is read as (inputs, targets), but its second part looks like more inputs. Give the "
+    "inputs alone, as one array: join several with torch.cat."
+)
 
 
 def check_independence(
-    posterior: Posterior, sample: Sample, prior_data: Any, row_ids: Any, data_free: bool
+    posterior: Posterior,
+    sample: Sample,
+    unpaid: list[str],
+    prior_data: Any,
+    row_ids: Any,
+    data_free: bool,
 ) -> list[str]:
-    """Raise if the prior depends on the sample; otherwise return what was assumed and checked."""
+    """Raise if the prior depends on the sample; otherwise return what was assumed and checked.
+
+    `unpaid` names what shapes the model's output besides the random weights.
+    """
     if posterior.history.invalid_prior:
         raise ValueError(
             "This posterior's prior variances were optimised on the sample, so no bound holds for "
@@ -31,8 +44,9 @@ def check_independence(
     if prior_data is None:
         if row_ids is not None:
             raise ValueError("row_ids compares data with prior_data, so it needs prior_data.")
-        return [_check_data_free(posterior, data_free)]
-    inputs, steady, prior_origins = _read_prior_data(prior_data)
+        return [_check_data_free(posterior, unpaid, data_free)]
+    inputs, targets, steady, prior_origins = _read_prior_data(prior_data)
+    doubtful = _may_be_inputs(inputs, targets, sample)
     assumed = []
     if (tuned_on := posterior.history.tuned_on) is not None:
         _check_tuning(tuned_on, row_hashes(inputs), sample.hashes)
@@ -52,6 +66,11 @@ def check_independence(
         )
     else:
         checked = _check_contents(sample.hashes, row_hashes(inputs))
+        if (
+            doubtful is not None
+            and np.isin(sample.hashes, row_hashes(doubtful)).mean() > MOST_SHARED
+        ):
+            raise ValueError(_AMBIGUOUS)
     return [
         f"the prior and all else that the KL does not pay for depend only on the {len(inputs):,} "
         f"rows of prior_data, which are not in the sample ({checked})",
@@ -73,17 +92,7 @@ def _check_tuning(tuned_on: np.ndarray, prior_rows: np.ndarray, sample_rows: np.
     )
 
 
-def _unpaid_tensors(network: Network) -> list[str]:
-    attributes = [
-        f"{prefix}.{name}".lstrip(".")
-        for prefix, module in network.model.named_modules()
-        for name, value in vars(module).items()
-        if isinstance(value, torch.Tensor)
-    ]
-    return [*network.fixed_state(), *attributes]
-
-
-def _check_data_free(posterior: Posterior, data_free: bool) -> str:
+def _check_data_free(posterior: Posterior, unpaid: list[str], data_free: bool) -> str:
     cure = "Pass the data behind it as prior_data, and certify on other rows"
     history = posterior.history
     if history.tuned_on is not None:
@@ -104,28 +113,52 @@ def _check_data_free(posterior: Posterior, data_free: bool) -> str:
             f"mean, already fitted the data. {cure}; or start from an untrained model. If no data "
             "shaped it, give fit_for_bound untrained=True."
         )
-    fixed = _unpaid_tensors(posterior.network)
-    if fixed and not data_free:
-        listed = ", ".join(fixed[:3]) + (", …" if len(fixed) > 3 else "")
+    if unpaid and not data_free:
         raise ValueError(
             "prior_data=None, but the KL does not pay for the model's frozen weights, BatchNorm "
-            f"statistics or other tensors ({listed}). {cure}; or, if no data shaped them, declare "
-            "that with data_free=True."
+            f"statistics or other stored numbers ({listed(unpaid)}). {cure}; or, if no data "
+            "shaped them, declare that with data_free=True."
         )
-    declared = ", frozen weights, buffers" if fixed else ""
+    declared = ", frozen weights, buffers" if unpaid else ""
     return f"the prior{declared} and any input scaling were chosen without data (as declared)"
 
 
-def _read_prior_data(prior_data: Any) -> tuple[torch.Tensor, bool, Any]:
-    """Every input that it can supply, whether they stay the same, and their origins."""
-    if hasattr(prior_data, "shape"):  # inputs alone will do
-        return as_tensor(prior_data, "The inputs in prior_data"), True, None
+def _may_be_inputs(inputs: Tensor, second: Tensor | None, sample: Sample) -> Tensor | None:
+    """The second part of prior_data if it could be inputs or targets. Raise if only inputs."""
+    if second is None or not inputs[0].numel() == second[0].numel() == sample.x[0].numel():
+        return None
+    if second[0].numel() != sample.y[0].numel():
+        raise ValueError(_AMBIGUOUS)
+    return second
+
+
+def _is_pair_of_arrays(parts: tuple | list) -> bool:
+    """Pairs of pairs, or of Datasets, could be several sets of rows."""
+    if len(parts) != 2 or any(isinstance(part, Dataset | DataLoader) for part in parts):
+        return False
+    nested = any(
+        isinstance(p, tuple | list) and len(p) == 2 and hasattr(p[0], "shape") for p in parts
+    )
+    return (
+        not nested and all(isinstance(p, Sized) for p in parts) and len(set(map(len, parts))) == 1
+    )
+
+
+def _read_prior_data(prior_data: Any) -> tuple[Tensor, Tensor | None, bool, Any]:
+    """Every input that it can supply, the targets, whether they stay the same, their origins."""
+    if hasattr(prior_data, "shape"):  # The inputs alone will do.
+        return as_tensor(prior_data, "The inputs in prior_data"), None, True, None
+    if isinstance(prior_data, tuple | list) and not _is_pair_of_arrays(prior_data):
+        raise ValueError(
+            f"prior_data is a {type(prior_data).__name__} of {len(prior_data)} parts, and not an "
+            "(inputs, targets) pair of equal lengths. Give all its inputs as one array: join "
+            "several with torch.cat, or several Datasets with ConcatDataset."
+        )
     if isinstance(prior_data, DataLoader) and origins(prior_data) is None:
-        whole_set = prior_data.dataset  # one pass of a resampling loader would miss rows
+        whole_set = prior_data.dataset  # One pass of a resampling loader would miss rows.
         if origins(whole_set) is not None:
             prior_data = DataLoader(whole_set, batch_size=256, collate_fn=prior_data.collate_fn)
-    inputs, _, steady = read_twice(prior_data, "prior_data")
-    return inputs, steady, origins(prior_data)
+    return *read_twice(prior_data, "prior_data"), origins(prior_data)
 
 
 def _check_ids(row_ids: Any, sample_size: int, prior_size: int) -> str:

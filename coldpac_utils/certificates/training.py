@@ -15,8 +15,10 @@ from coldpac_utils.certificates.iid_sample import read_sample
 from coldpac_utils.certificates.losses import BoundedLoss
 from coldpac_utils.checks import positive, whole
 from coldpac_utils.evaluation.progress import progress
-from coldpac_utils.network.isolation import isolated, unfused
+from coldpac_utils.network.behaviour import checked_examples
+from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.network import flatten
+from coldpac_utils.network.unfused import Unfused
 from coldpac_utils.posteriors.fit import fit, rescaled
 from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.weights.noise import stream
@@ -78,7 +80,7 @@ def fit_for_bound(
         if given.y.is_floating_point() and (given.y != given.y.round()).any():
             raise ValueError("fit_for_bound is for classification: data needs whole-number labels.")
         start = fit(model, few, structure=structure, prior_var=first_var, prior_mean="map")
-        x, y = start.network.checked(given.x, given.y)
+        x, y = checked_examples(start.network, (given.x, given.y))
         few, n = (x[part], y[part]), len(x)
         posterior = rescaled(start, n / len(part))
         steps = max(_FEWEST_STEPS, math.ceil(epochs * n / (batch_size * _ROUNDS)))
@@ -205,7 +207,7 @@ class _Descent:
 
         optimiser = torch.optim.Adam(places, betas=(0.9, 0.99), eps=1e-15)
         typical = None
-        with torch.enable_grad(), unfused(network):
+        with torch.enable_grad(), Unfused():
             for rate in rates:
                 rows = torch.randint(len(x), (batch_size,), generator=generator).to(x.device)
                 loss = self._loss(network.called_with(weights(1.0), x[rows]), y[rows])

@@ -41,12 +41,6 @@ def _from_draws(values: Tensor) -> Estimate:
     return Estimate(float(values.mean()), se)
 
 
-def _log_add(a: Tensor, b: Tensor) -> Tensor:
-    """torch.logaddexp to within rounding, in a third of its time on a CPU."""
-    gap = (a - b).abs_().clamp_(max=40)  # exp is slow where it underflows
-    return gap.neg_().exp_().add_(1).log_().add_(torch.maximum(a, b))
-
-
 def _top(scores: Tensor) -> tuple[Tensor, Tensor]:
     """The best score and its first class, in (..., classes, examples). max() does not vectorise."""
     best, classes = scores.amax(-2, keepdim=True), scores.shape[-2]
@@ -81,7 +75,7 @@ class Averages:
             log_p = outputs.log_softmax(2)
             log_likelihood = log_p.gather(2, self.y.expand(*outputs.shape[:2], 1, -1))[:, :, 0]
             loss = (_top(log_p)[1] != self.y).to(outputs.dtype)
-            values = outputs.softmax(2)  # exp is slow where it underflows
+            values = outputs.softmax(2)  # Taking exp of log_p is slow where it underflows.
         else:
             values = outputs - self.y.T
             loss = values.square().sum(2) if values.shape[2] > 1 else values[:, :, 0].square()
@@ -101,7 +95,7 @@ class Averages:
         groups = slice(start, start + len(outputs))
         self._sums[groups] += values
         # Sums of likelihoods stay in log space: a warm draw's would underflow.
-        self._log_sums[groups] = _log_add(self._log_sums[groups], log_likelihood)
+        self._log_sums[groups] = torch.logaddexp(self._log_sums[groups], log_likelihood)
         self.draws += len(outputs)
 
     def _replicates(self) -> tuple[Tensor, Tensor]:
@@ -116,7 +110,7 @@ class Averages:
         log_sums = widened(self._log_sums[: members.shape[1]])
         peak = log_sums.amax(0)
         totals = (members.to(log_sums) @ (log_sums - peak).exp()).log() + peak
-        if not totals.isfinite().all():  # a half without the peak underflowed
+        if not totals.isfinite().all():  # A half that lacks the peak has underflowed.
             totals = torch.stack([log_sums[row > 0].logsumexp(0) for row in members])
         return counts.to(totals).log() - totals.mean(1)
 

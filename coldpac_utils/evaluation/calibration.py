@@ -1,14 +1,15 @@
 """Reliability tables, and temperature scaling as the baseline for calibration."""
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import softmax
 
 from coldpac_utils.evaluation.metrics import BINS
-from coldpac_utils.network.isolation import preserved_random_state
+from coldpac_utils.guest import import_quietly, silenced
+from coldpac_utils.network.isolation import isolated
 
 
 def reliability(probs: np.ndarray, labels: np.ndarray, bins: int = BINS) -> pd.DataFrame:
@@ -27,10 +28,9 @@ def temperature_scaler(
     This temperature acts on the logits of one network. It has nothing to do with 1/λ. netcal
     clips probabilities near 1e-16, so it is a little low if true labels get less than that.
     """
-    with warnings.catch_warnings(action="ignore"), preserved_random_state():
-        from netcal.scaling import TemperatureScaling  # takes seconds, so not at the top
-
-        scaling = TemperatureScaling().fit(probs.astype(float), labels, tensorboard=False)
+    netcal = import_quietly("netcal.scaling")  # That takes seconds, so it is not at the top.
+    with silenced(), isolated(), torch.enable_grad():
+        scaling = netcal.TemperatureScaling().fit(probs.astype(float), labels, tensorboard=False)
     factor = float(np.ravel(scaling.weights)[0])
     smallest = np.finfo(float).tiny
     return lambda p: softmax(factor * np.log(np.maximum(p, smallest)), axis=1), 1 / factor

@@ -1,9 +1,10 @@
 """Calibration of class probabilities."""
 
-import warnings
 from typing import Any
 
 import numpy as np
+
+from coldpac_utils.guest import import_quietly
 
 __all__ = ["ece"]
 
@@ -49,9 +50,7 @@ def calibration_gap(confidence: np.ndarray, correct: np.ndarray, bins: int = BIN
 
     Given whole probability vectors, netcal changes its definition when it sees two labels or fewer.
     """
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        from netcal.metrics import ECE  # takes seconds, so not at the top
-
-    if len(confidence) == 1:  # netcal squeezes a single example into a scalar
+    netcal = import_quietly("netcal.metrics")  # That takes seconds, so it is not at the top.
+    if len(confidence) == 1:  # netcal would squeeze a single example into a scalar.
         confidence, correct = np.repeat(confidence, 2), np.repeat(correct, 2)
-    return float(ECE(bins=bins).measure(confidence.clip(0, 1).astype(float), correct.astype(int)))
+    return float(netcal.ECE(bins).measure(confidence.clip(0, 1).astype(float), correct.astype(int)))

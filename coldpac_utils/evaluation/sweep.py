@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -12,12 +13,14 @@ from torch import Tensor
 from coldpac_utils.checks import positive, positive_grid, whole
 from coldpac_utils.evaluation.averages import Averages, Estimate
 from coldpac_utils.evaluation.progress import progress
+from coldpac_utils.network.batches import InMemory
+from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.likelihoods import Gaussian
 from coldpac_utils.posteriors.posterior import Posterior, require_posterior
 from coldpac_utils.predictives.cpu.two_threads import interruptible, overlapped
-from coldpac_utils.predictives.linearised import GaussianPredictive
-from coldpac_utils.predictives.predict import overflow_error, predictive_for
+from coldpac_utils.predictives.linearised import summarised_outputs
+from coldpac_utils.predictives.predict import check_options, overflow_error, predictive_for
 
 _FIRST_LOOK = 4  # the fewest draws that give the half-samples anything to compare
 
@@ -65,19 +68,19 @@ def sweep(
     )
     stop_at = positive("tolerance", tolerance) if automatic else None
     whole("seed", seed, least=0)
-    likelihood = posterior.network.likelihood
+    template, weights = posterior.network, posterior.weights
+    likelihood = template.likelihood
 
     def measure(lam: float) -> dict[str, Any]:
-        tempered = posterior.at(lam)
-        if isinstance(source, GaussianPredictive) and isinstance(likelihood, Gaussian):
-            used, found = 0, _exact(source.mean - y, source.covariances[lam], likelihood)
-        else:
-            averages = Averages(likelihood, y, limit)
-            _accumulate(averages, interruptible(source.outputs(tempered, seed)), limit, stop_at)
-            used, found = averages.draws, averages.estimates()
+        averages = Averages(likelihood, y, limit)
+        outputs = source.outputs(posterior.at(lam).weights, seed)
+        _accumulate(averages, interruptible(outputs), limit, stop_at)
+        return as_row(lam, averages.draws, averages.estimates())
+
+    def as_row(lam: float, used: int, found: dict[str, Estimate]) -> dict[str, Any]:
         if not all(math.isfinite(estimate.value) for estimate in found.values()):
             raise overflow_error(lam)
-        row = {"lam": lam, "draws": used, "kl": tempered.kl()}
+        row = {"lam": lam, "draws": used, "kl": posterior.at(lam).kl()}
         row |= {name: estimate.value for name, estimate in found.items()}
         row |= {f"{name}_se": estimate.se for name, estimate in found.items()}
         row["nll_bias"] = found["nll"].bias
@@ -86,11 +89,20 @@ def sweep(
         return row
 
     with isolated():
-        x, y = posterior.network.examples(data)
-        source = predictive_for(posterior, x, lams, predictive, batch_size, average_head=automatic)
+        x, y = checked_examples(template, data)
+        batches, batch_size = InMemory(x, y), check_options(template, x, predictive, batch_size)
+        if predictive == "linearised" and isinstance(likelihood, Gaussian):
+            network, losses = template.holding(weights.mean), partial(_exact_losses, likelihood)
+            _, each = summarised_outputs(network, batches, weights, lams, losses, batch_size)
+            found = (_exact_metrics(table, likelihood, y.shape[1]) for table in each)
+            return pd.DataFrame(as_row(lam, 0, one) for lam, one in zip(lams, found, strict=True))
+        source = predictive_for(
+            template, batches, weights, lams, predictive, batch_size, share_trunk=automatic
+        )
         steps = iter(progress(lams, "sweep", "λ"))
-        paired = len(lams) // 2 * 2  # an odd one out gets all the cores
-        rows = overlapped(measure, islice(steps, paired)) if paired and source.overlaps else []
+        paired = len(lams) // 2 * 2  # An odd one out gets all the cores.
+        shared = paired and source.suits_two_threads
+        rows = overlapped(measure, islice(steps, paired)) if shared else []
         return pd.DataFrame([*rows, *map(measure, steps)])
 
 
@@ -123,19 +135,22 @@ def _within(found: dict[str, Estimate], tolerance: float, examples: int) -> bool
     return all(abs(found[name].bias) + 2 * found[name].se <= allowed[name] for name in allowed)
 
 
-def _exact(residuals: Tensor, covariance: Tensor, likelihood: Gaussian) -> dict[str, Estimate]:
-    """The metrics of Gaussian outputs under Gaussian noise."""
-    residuals, covariance = residuals.cpu().double(), covariance.cpu().double()
-    width = residuals.shape[1]
-    values, vectors = torch.linalg.eigh(covariance)
-    spread = values.clamp_min(0) + likelihood.noise_var
-    rotated = (residuals[:, None] @ vectors)[:, 0]
-    nll = ((2 * math.pi * spread).log() + rotated.square() / spread).sum(1).mean() / 2
-    gibbs_squares = (residuals.square().sum(1) + values.clamp_min(0).sum(1)).mean()
+def _exact_losses(likelihood: Gaussian, mean: Tensor, y: Tensor, covariance: Tensor) -> Tensor:
+    """Each example's NLL, squared error and total variance, for Gaussian outputs and noise."""
+    residuals = (mean - y).cpu().double()
+    values, vectors = torch.linalg.eigh(covariance.cpu().double())
+    values = values.clamp_min(0)
+    spread, rotated = values + likelihood.noise_var, (residuals[:, None] @ vectors)[:, 0]
+    nll = ((2 * math.pi * spread).log() + rotated.square() / spread).sum(1) / 2
+    return torch.stack([nll, residuals.square().sum(1), values.sum(1)], 1)
+
+
+def _exact_metrics(losses: Tensor, likelihood: Gaussian, width: int) -> dict[str, Estimate]:
+    nll, squares, variance = losses.mean(0)
     found = {
         "nll": nll,
-        "gibbs_nll": -likelihood.log_density(gibbs_squares, width),
-        "rmse": residuals.square().mean().sqrt(),
-        "gibbs_rmse": (gibbs_squares / width).sqrt(),
+        "gibbs_nll": -likelihood.log_density(squares + variance, width),
+        "rmse": (squares / width).sqrt(),
+        "gibbs_rmse": ((squares + variance) / width).sqrt(),
     }
     return {name: Estimate(float(value), 0.0) for name, value in found.items()}

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from torch import nn
 
-from coldpac_utils.models.seeding import seeded
+from coldpac_utils.models.seeding import PrivateGenerator
 
 
 def mlp(
@@ -22,7 +22,7 @@ def mlp(
     if min(widths) < 1:
         raise ValueError(f"Every layer needs at least one unit, but the widths are {widths}.")
     layers: list[nn.Module] = []
-    with seeded(seed):
+    with PrivateGenerator(seed):
         for fan_in, fan_out in pairwise(widths):
             layers += [nn.Linear(fan_in, fan_out, device="cpu"), nn.ReLU()]
     return nn.Sequential(*layers[:-1])

@@ -1,8 +1,9 @@
-"""Reads arrays, tensors, Datasets and DataLoaders into checked tensors."""
+"""Reads arrays, tensors, Datasets and DataLoaders into checked tensors, and serves batches."""
 
 import hashlib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -16,7 +17,46 @@ from torch.utils.data import (
     SubsetRandomSampler,
 )
 
+from coldpac_utils.models.seeding import PrivateGenerator
+
 _FORMS = "an (x, y) pair of tensors or arrays, a Dataset or a DataLoader"
+
+
+class Batches(Protocol):
+    """Examples that can be visited again and again, in batches of any size."""
+
+    def __len__(self) -> int:
+        """The number of examples."""
+
+    def split(self, rows: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Inputs and targets, `rows` at a time, in the same order every time."""
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """Batches that are slices of two tensors. Without `y`, the targets have no columns."""
+
+    x: Tensor
+    y: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def split(self, rows: int) -> Iterator[tuple[Tensor, Tensor]]:
+        y = self.x.new_empty(len(self.x), 0) if self.y is None else self.y
+        return zip(self.x.split(rows), y.split(rows), strict=True)
+
+
+def first_rows(x: Tensor | Batches, count: int) -> Tensor:
+    """Exactly `count` inputs to probe a model with, repeating some if the data are fewer."""
+    if not isinstance(x, Tensor):
+        x = next(x.split(count))[0]
+    return x[torch.arange(count, device=x.device) % len(x)]
+
+
+def spread_rows(x: Tensor, count: int) -> Tensor:
+    """Like `first_rows`, but from all over the data, which may be sorted."""
+    return x[torch.arange(count, device=x.device) * len(x) // count]
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
@@ -77,10 +117,14 @@ def _batches(data: Dataset | DataLoader) -> Iterable[Any]:
     )
 
 
-def read_examples(data: Any, name: str = "data") -> tuple[Tensor, Tensor]:
-    """Return the inputs and targets. `name` is the argument that errors will blame."""
+def read_examples(data: Any, name: str = "data", *, seed: int = 0) -> tuple[Tensor, Tensor]:
+    """Return the inputs and targets. `name` is the argument that errors will blame.
+
+    Whatever a loader or an augmentation draws from torch comes from `seed`.
+    """
     if isinstance(data, Dataset | DataLoader):
-        batches = list(_batches(data))
+        with PrivateGenerator(seed):
+            batches = list(_batches(data))
         if not batches:
             raise ValueError(f"{name} is empty: give at least one example.")
         if not all(isinstance(batch, tuple | list) and len(batch) == 2 for batch in batches):
@@ -100,6 +144,8 @@ def read_examples(data: Any, name: str = "data") -> tuple[Tensor, Tensor]:
 
 def row_hashes(x: Tensor) -> np.ndarray:
     """A 64-bit hash of each row's float32 values, whatever its type and shape."""
-    rows = (x.reshape(len(x), -1).float() + 0.0).cpu().contiguous().numpy()  # + 0.0 unsigns -0.0
+    rows = (
+        (x.reshape(len(x), -1).float() + 0.0).cpu().contiguous().numpy()
+    )  # Adding 0 turns −0 to 0.
     digests = b"".join(hashlib.sha256(row).digest()[:8] for row in rows)
     return np.frombuffer(digests, dtype="<i8").copy()

@@ -1,55 +1,201 @@
-"""Refuses models on which curvature, draws or losses would mean nothing."""
+"""Checks a model and its data, and refuses those on which curvature or draws would mean nothing."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from coldpac_utils.network.isolation import unfused
+from coldpac_utils.network.batches import first_rows, read_examples
 from coldpac_utils.network.likelihoods import Categorical
+from coldpac_utils.network.network import Network
+from coldpac_utils.network.state import held_tensors, listed, registered
+from coldpac_utils.network.unfused import Unfused
 
-if TYPE_CHECKING:
-    from coldpac_utils.network.network import Network
+# Kernels round differently for different batches, and a deep network amplifies that.
+_ACROSS_BATCHES = 1e-3
+_MASKED = -1e4
+# What a model raises when it does not like its input.
+REJECTIONS = (RuntimeError, IndexError, ValueError, TypeError, AssertionError)
 
 
-def check_weights(network: "Network") -> None:
+def check_has_values(model: nn.Module) -> None:
+    for name, tensor in registered(model).items():
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            raise ValueError(
+                f"model has no values in {name!r} yet. Run a lazy layer once, or move the model "
+                "off the meta device."
+            )
+
+
+def random_names(model: nn.Module) -> list[str]:
+    """The trainable parameters, less the empty ones that some models keep to know their device."""
+    check_has_values(model)
+    return [name for name, w in model.named_parameters() if w.requires_grad and w.numel()]
+
+
+def check_weights(network: Network) -> None:
     if not network.names:
         raise ValueError("model has no trainable parameters: set requires_grad=True on some.")
     for name, weight in network.model.named_parameters():
-        if not weight.isfinite().all():
+        plain = weight.layout == torch.strided
+        if name in network.names and (weight.is_complex() or not plain):
+            raise ValueError(
+                f"The parameter {name!r} is complex or sparse, and the posterior is over dense, "
+                "real weights. Freeze it, or store it as a dense real tensor."
+            )
+        if plain and not weight.isfinite().all():
             raise ValueError(
                 f"model has NaN or infinite weights in {name!r}. Its training diverged: train "
                 "it again with a smaller step."
             )
+    if len(devices := {str(weight.device) for weight in network.weights().values()}) > 1:
+        raise ValueError(f"model is spread over {listed(sorted(devices))}. Move it to one device.")
 
 
-def check_behaviour(network: "Network", rows: Tensor) -> None:
-    """Probe the model on a few rows."""
-    weights = {name: weight.detach() for name, weight in network.weights().items()}
-    with torch.enable_grad(), unfused(network):
-        escaped = network.called_with(weights, rows).requires_grad
-    if escaped:  # draws would not reach those weights, and a bound would ignore their noise
+def checked_examples(network: Network, data: Any, argument: str = "data") -> tuple[Tensor, Tensor]:
+    """Read `data`, check it against the model, and move it to the model's device."""
+    x, y = read_examples(data, argument)
+    x, outputs = _accepted(network, x, argument)
+    return x, network.likelihood.targets(y, outputs, argument)
+
+
+def checked_inputs(network: Network, x: Tensor, argument: str) -> Tensor:
+    """Return `x` on the model's device, in the first form that the model accepts."""
+    return _accepted(network, x, argument)[0]
+
+
+def _accepted(template: Network, x: Tensor, argument: str) -> tuple[Tensor, Tensor]:
+    """The inputs, and the outputs of a few of them."""
+    network = template.holding()
+    weight = next(iter(network.weights().values()))
+    dtypes = [weight.dtype] if x.is_floating_point() else [x.dtype, torch.int64, weight.dtype]
+    forms = [x, x[:, None]] if x.ndim == 1 else [x]
+    failures: dict[str, Exception] = {}
+    for shaped, dtype in ((form, dtype) for form in forms for dtype in dtypes):
+        try:
+            outputs = network.model(first_rows(shaped, 3).to(weight.device, dtype, copy=True))
+        except REJECTIONS as error:
+            failures.setdefault(f"{type(error).__name__}: {error}", error)
+            continue
+        _check_outputs(network, outputs)
+        x = shaped.to(weight.device, dtype)
+        if "behaviour" not in template.probed:  # A loaded posterior comes without data.
+            rows = first_rows(x, 16)
+            check_examples_are_independent(network, rows)
+            _check_weights_can_be_replaced(network, rows)
+            _check_logits(network, rows)
+            template.needs_two_rows = not _takes_a_lone_row(network, rows)
+            template.probed.add("behaviour")
+        return x, network(first_rows(x, 2))
+    raise ValueError(
+        f"The model cannot take the inputs in {argument}, of shape {tuple(x.shape)}. It is called "
+        "as model(x), with an example per row, and raised " + ", or in another form ".join(failures)
+    ) from next(iter(failures.values()))
+
+
+def _check_outputs(network: Network, outputs: Any) -> None:
+    if not isinstance(outputs, Tensor) or outputs.ndim == 0 or len(outputs) != 3:
+        found = f"a {type(outputs).__name__}"
+        if isinstance(outputs, Tensor):
+            found = f"the shape {tuple(outputs.shape)} for 3 examples"
         raise ValueError(
-            "model reaches some weights through a lambda, a compiled forward or a plain list, so "
-            "a copy of it cannot be given new ones. Use its own attributes, nn.ModuleList or "
-            "nn.ParameterList, and pass the uncompiled module."
+            f"model must return one tensor with a row per example, but it returns {found}. Wrap "
+            "it in a module that picks the logits or the predictions."
         )
+    if not outputs.is_floating_point():
+        raise ValueError(
+            f"model returns {outputs.dtype} values. Return its real logits or predictions, before "
+            "any argmax or threshold."
+        )
+    if isinstance(network.likelihood, Categorical) and sum(s > 1 for s in outputs.shape[1:]) > 1:
+        raise ValueError(
+            f"model returns {tuple(outputs.shape[1:])} values per example, but classification "
+            "needs one vector of logits. Pool or select the position to classify."
+        )
+
+
+def agree(found: Tensor, outputs: Tensor) -> bool:
+    """Whether `found` is the first rows of `outputs`, as far as another batch's rounding allows."""
+    expected = outputs[: len(found)]
+    # A masked logit of −1e9 must not set the scale for the others.
+    size = float(outputs.where(outputs.isfinite() & (outputs > _MASKED), 0).abs().max())
+    return found.shape == expected.shape and torch.allclose(
+        found, expected, _ACROSS_BATCHES, _ACROSS_BATCHES * size, equal_nan=True
+    )
+
+
+def check_examples_are_independent(network: Network, rows: Tensor) -> None:
     outputs = network(rows)
-    slack = 1e-3 * float(outputs.abs().max())
-    if outputs.isfinite().all() and not torch.allclose(network(rows[:2]), outputs[:2], 0, slack):
+    if not outputs.isfinite().all():  # The caller names that fault.
+        return
+    if not agree(network(rows), outputs):
         raise ValueError(
-            "In eval mode, model's output for an example changes with the batch or from call to "
-            "call. Give BatchNorm running statistics, and let dropout follow self.training."
+            "In eval mode, model's output changes from call to call, so it draws random numbers "
+            "or updates itself. Let dropout, noise and such updates follow self.training."
         )
-    if isinstance(network.likelihood, Categorical) and _within_unit_interval(outputs):
-        # Logits can lie in [0, 1] by chance, but not for weights far off in both directions.
-        wild = [{name: sign * (9 * w + 9) for name, w in weights.items()} for sign in (1, -1)]
-        seen = torch.cat([outputs, *(network.called_with(each, rows) for each in wild)])
-        if _within_unit_interval(seen) and seen.any():
-            raise ValueError(
-                "model returns probabilities, but classification needs logits. Remove its final "
-                "softmax or sigmoid."
-            )
+    if not agree(network(rows[:2]), outputs):
+        raise ValueError(
+            "In eval mode, model's output for an example changes with the rest of the batch. Let "
+            "no operation run across the examples: BatchNorm needs running statistics, and "
+            "attention or a recurrent layer may need batch_first=True."
+        )
+
+
+def _takes_a_lone_row(network: Network, rows: Tensor) -> bool:
+    try:
+        lone = network(rows[:1])
+    except REJECTIONS:
+        return False
+    return agree(lone, network(rows))
+
+
+def _trainable_sources(outputs: Tensor) -> dict[int, Tensor]:
+    """The tensors, by their ids, in which autograd could differentiate `outputs`."""
+    found, seen, pending = {}, set(), [outputs.grad_fn]
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += [source for source, _ in node.next_functions]
+            if hasattr(node, "variable"):
+                found[id(node.variable)] = node.variable
+    return found
+
+
+def _check_weights_can_be_replaced(network: Network, rows: Tensor) -> None:
+    """Draws would not reach a weight that escapes, and a bound would ignore its noise."""
+    weights = {name: weight.detach() for name, weight in network.weights().items()}
+    with torch.enable_grad(), Unfused():
+        first, second = (_trainable_sources(network.called_with(weights, rows)) for _ in range(2))
+    # A tensor that only one pass has was made by that pass, and is no weight.
+    escaped = [first[key] for key in first if key in second and first[key].numel()]
+    if not escaped:
+        return
+    path = {id(t): path for path, t in held_tensors(network.model).items()}.get(id(escaped[0]))
+    if path is None:
+        cause = "uses a trainable tensor that a closure or a global variable holds"
+    elif path in network.names:
+        cause = f"reaches its parameter {path!r} through a plain list or a second attribute"
+    else:
+        cause = f"keeps the trainable tensor {path!r} outside its registered parameters"
+    raise ValueError(
+        f"model {cause}, so a copy of it cannot be given new ones. Hold weights in the module's "
+        "own parameters, an nn.ModuleList or an nn.ParameterList, or freeze them."
+    )
+
+
+def _check_logits(network: Network, rows: Tensor) -> None:
+    outputs = network(rows)
+    if not (isinstance(network.likelihood, Categorical) and _within_unit_interval(outputs)):
+        return
+    # Logits can lie in [0, 1] by chance, but not for weights far off in both directions.
+    weights = network.weights()
+    wild = [{name: sign * (9 * w + 9) for name, w in weights.items()} for sign in (1, -1)]
+    seen = torch.cat([outputs, *(network.called_with(each, rows) for each in wild)])
+    if _within_unit_interval(seen) and seen.any():
+        raise ValueError(
+            "model returns probabilities, but classification needs logits. Remove its final "
+            "softmax or sigmoid."
+        )
 
 
 def _within_unit_interval(values: Tensor) -> bool:

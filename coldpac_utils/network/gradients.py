@@ -1,15 +1,14 @@
 """Per-example gradients of chosen directions in output space, factored where that is exact."""
 
-import warnings
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
-from coldpac_utils.network.isolation import unfused
-from coldpac_utils.network.kernels import batched_product
+from coldpac_utils.guest import silenced
+from coldpac_utils.network.batches import Batches, first_rows
 from coldpac_utils.network.layers import (
     Layers,
     by_position,
@@ -17,8 +16,8 @@ from coldpac_utils.network.layers import (
     patches,
     run_watching,
 )
-from coldpac_utils.network.network import Network, first_rows, working_floats
-from coldpac_utils.network.pooled import Picked, poolings
+from coldpac_utils.network.network import Network, working_floats
+from coldpac_utils.network.unfused import Transformable, Unfused
 
 # (outputs of a batch, its rows in the data) -> (examples, directions, width)
 Directions = Callable[[Tensor, slice], Tensor]
@@ -41,7 +40,7 @@ class Factored:
 
     def dense(self) -> Tensor:
         """(examples, directions, weights)."""
-        products = batched_product(self.upstream.mT.flatten(1, 2), self.inputs)
+        products = self.upstream.mT.flatten(1, 2) @ self.inputs
         return products.reshape(*self.upstream.shape[:2], -1)
 
     def pieces(self, floats: int | None = None) -> Iterator["Factored"]:
@@ -50,18 +49,12 @@ class Factored:
         count = max(1, working_floats(self.inputs.device) // floats)
         return map(Factored, self.upstream.split(count), self.inputs.split(count))
 
-    def picked(self) -> Picked:
-        """The same gradients, with a term for every position."""
-        everywhere = torch.arange(self.positions).expand(len(self.inputs), self.shape[0], -1)
-        return Picked(self.upstream.mT, everywhere, self.inputs)
 
-
-Gradient = Factored | Picked | Tensor  # a tensor is (examples, directions, weights)
+Gradient = Factored | Tensor  # A tensor is (examples, directions, weights).
 
 
 def densely(gradient: Gradient) -> Tensor:
     """(examples, directions, weights)."""
-    assert not isinstance(gradient, Picked)
     return gradient.dense() if isinstance(gradient, Factored) else gradient
 
 
@@ -70,7 +63,6 @@ def _factored(
     layers: Layers,
     x: Tensor,
     directions: Callable[[Tensor], Tensor],
-    pickable: Container[str],
 ) -> tuple[Tensor, Tensor, dict[str, Gradient]]:
     inputs: dict[str, Tensor] = {}
     edges: dict[str, GradientEdge] = {}
@@ -80,37 +72,27 @@ def _factored(
         # An edge keeps pointing at the layer after an in-place activation overwrites its output.
         edges[prefix] = get_gradient_edge(layer_outputs)
 
-    with torch.set_grad_enabled(bool(layers)), unfused(network):
+    with torch.set_grad_enabled(bool(layers)), Unfused():
         outputs = run_watching(network, layers, x, visit)
     vectors = directions(outputs.detach())
-    wanted = {prefix: edge for prefix, edge in edges.items() if prefix + "weight" in pickable}
-    pooled = poolings(outputs, wanted, inputs)
     # With more positions than columns, the gradient is smaller than its factors.
     multiplied = {prefix for prefix, seen in inputs.items() if seen.shape[1] > seen.shape[2]}
     weights, biases = {}, {}
     for prefix, seen in inputs.items():
         rows = len(layers[prefix].weight)
-        shape: tuple[int, ...] = (min(seen.shape[1:]), rows)
-        if prefix in pooled:
-            edges[prefix], maxima = pooled[prefix]
-            shape = maxima.shape[1:]
-        weights[prefix] = seen.new_empty(*vectors.shape[:2], *shape)
+        weights[prefix] = seen.new_empty(*vectors.shape[:2], min(seen.shape[1:]), rows)
         biases[prefix] = seen.new_empty(*vectors.shape[:2], rows)
     for k, vector in enumerate(vectors.unbind(1) if layers else ()):
         found = torch.autograd.grad(outputs, list(edges.values()), vector, retain_graph=True)
         for prefix, upstream in zip(edges, map(by_position, found), strict=True):
             biases[prefix][:, k] = upstream.sum(1)
-            if prefix in pooled:
-                upstream = upstream.mT
-            elif prefix in multiplied:
+            if prefix in multiplied:
                 upstream = inputs[prefix].mT @ upstream
             weights[prefix][:, k] = upstream
     gradients: dict[str, Gradient] = {}
     for name, (prefix, kind) in covered_names(network, layers).items():
         if kind == "bias":
             gradients[name] = biases[prefix]
-        elif prefix in pooled:
-            gradients[name] = Picked(weights[prefix], pooled[prefix][1], inputs[prefix])
         elif prefix in multiplied:
             gradients[name] = weights[prefix].mT.flatten(2)
         else:
@@ -127,7 +109,7 @@ def _vectorised(network: Network, names: list[str], x: Tensor, vectors: Tensor) 
         return torch.func.vmap(pull_back)(row_vectors)[0]
 
     # vmap warns of each operation that it has to loop over.
-    with warnings.catch_warnings(action="ignore"), unfused(network):
+    with silenced(), Transformable():
         found = torch.func.vmap(of_example)(x, vectors)
     return [found[name].reshape(*vectors.shape[:2], -1) for name in names]
 
@@ -137,7 +119,7 @@ def _looped(network: Network, names: list[str], x: Tensor, vectors: Tensor) -> l
     chosen = [weights[name] for name in names]
     found = [weight.new_zeros(*vectors.shape[:2], weight.numel()) for weight in chosen]
     for i, row in enumerate(x):
-        with torch.enable_grad(), unfused(network):
+        with torch.enable_grad(), Unfused():
             outputs = network(row[None])[0]
         for k, vector in enumerate(vectors[i] if outputs.requires_grad else ()):
             gradients = torch.autograd.grad(
@@ -160,37 +142,34 @@ def each_batch(
     network: Network,
     layers: Layers,
     names: list[str],
-    x: Tensor,
+    batches: Batches,
     directions: Directions,
     batch_size: int | None = None,
-    pickable: Container[str] = (),
-) -> Iterator[tuple[Tensor, dict[str, Gradient]]]:
-    """Yield the outputs of each batch, and the gradients of `names`.
+) -> Iterator[tuple[Tensor, Tensor, dict[str, Gradient]]]:
+    """Yield the outputs and the targets of each batch, and the gradients of `names`.
 
     Parameters outside `layers` get one backward pass per example, which is always correct.
-    Only the weights in `pickable` can come as `Picked`.
     """
     covered = covered_names(network, layers)
     others = [name for name in names if name not in covered]
     if batch_size is None:
-        weights = network.weights()
-        count = directions(network(first_rows(x, 2))[:1], slice(0, 1)).shape[1]
+        weights, x = network.weights(), first_rows(batches, 2)
+        count = directions(network(x)[:1], slice(0, 1)).shape[1]
         batch_size = gradient_batch_size(network, x, count, sum(weights[n].numel() for n in others))
-    general = _vectorised
-    for start in range(0, len(x), batch_size):
-        rows = slice(start, start + batch_size)
+    general, rows = _vectorised, slice(0, 0)
+    for x, y in batches.split(network.without_lone_row(batch_size, len(batches))):
+        rows = slice(rows.stop, rows.stop + len(x))
         outputs, vectors, gradients = _factored(
             network,
             layers,
-            x[rows],
+            x,
             lambda outputs, rows=rows: directions(outputs, rows),  # type: ignore[misc]
-            pickable,
         )
         if others:
             try:
-                found = general(network, others, x[rows], vectors)
-            except (RuntimeError, AssertionError):  # vmap cannot follow every model
+                found = general(network, others, x, vectors)
+            except (RuntimeError, AssertionError):  # vmap cannot follow every model.
                 general = _looped
-                found = general(network, others, x[rows], vectors)
+                found = general(network, others, x, vectors)
             gradients.update(zip(others, found, strict=True))
-        yield outputs, gradients
+        yield outputs, y, gradients

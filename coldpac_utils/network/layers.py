@@ -13,19 +13,20 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
-from coldpac_utils.network.isolation import unfused
-from coldpac_utils.network.network import Network, first_rows
+from coldpac_utils.network.batches import first_rows
+from coldpac_utils.network.kernels import span
+from coldpac_utils.network.network import Network
+from coldpac_utils.network.unfused import Unfused
 
 Layer = nn.Linear | nn.Conv2d
 Layers = dict[str, Layer]  # by the prefix of their parameters' names, such as "fc."
 Result = TypeVar("Result")
-_SMALL_KERNEL = 9
+_DESCRIPTIONS = (int, torch.Size, torch.dtype, torch.device)  # Reading these uses no values.
 
 
 class IrregularLayer(Exception):
-    """A layer did not see one row per example, once."""
+    """A layer did not see one row per example, once, or its parameters had another use."""
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
@@ -40,10 +41,12 @@ class _UseCounter(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        # Reading a shape or a dtype is no use of the values.
-        if any(isinstance(leaf, Tensor | float) for leaf in tree_leaves(result)):
-            leaves = tree_leaves((args, kwargs))
-            self.uses.update(id(leaf) for leaf in leaves if isinstance(leaf, nn.Parameter))
+        if not isinstance(result, _DESCRIPTIONS):
+            for given in (*args, *(kwargs or {}).values()):
+                each = given if isinstance(given, list | tuple) else (given,)
+                for one in each:
+                    if isinstance(one, nn.Parameter):
+                        self.uses[id(one)] += 1
         return result
 
 
@@ -84,12 +87,15 @@ def run_watching(
 
     handles = [layer.register_forward_hook(hook_for(prefix)) for prefix, layer in layers.items()]
     try:
-        outputs = network(x)
+        with _UseCounter() as counter:
+            outputs = network(x)
     finally:
         for handle in handles:
             handle.remove()
-    for prefix in layers.keys() - seen:
-        raise IrregularLayer(prefix)
+    # Every batch is counted, since a branch may use a weight again for some inputs only.
+    for prefix, layer in layers.items():
+        if prefix not in seen or any(counter.uses[id(p)] != 1 for p in layer.parameters()):
+            raise IrregularLayer(prefix)
     return outputs
 
 
@@ -102,7 +108,7 @@ def _check_rows_are_examples(network: Network, layers: Layers, x: Tensor) -> Non
             raise IrregularLayer(prefix)
         edges[prefix] = get_gradient_edge(outputs)
 
-    with torch.enable_grad(), unfused(network):
+    with torch.enable_grad(), Unfused():
         first = run_watching(network, layers, x, visit)[0]
         if not edges or not first.requires_grad:
             return
@@ -159,21 +165,11 @@ def patches(layer: Layer, inputs: Tensor) -> Tensor:
         return inputs[:, None, :].clone()
     padded = nn.functional.pad(inputs, layer._reversed_padding_repeated_twice)
     for axis in (0, 1):
-        span = layer.dilation[axis] * (layer.kernel_size[axis] - 1) + 1
-        padded = padded.unfold(2 + axis, span, layer.stride[axis])
+        padded = padded.unfold(2 + axis, span(layer, axis), layer.stride[axis])
     windows = padded[..., :: layer.dilation[0], :: layer.dilation[1]].permute(0, 2, 3, 1, 4, 5)
-    found = windows.new_empty(windows.shape)
-    if inputs.is_cpu and math.prod(layer.kernel_size) <= _SMALL_KERNEL:
-        # One copy would loop innermost over the kernel's few columns, at a third of the speed.
-        for target, source in zip(_by_offset(found), _by_offset(windows), strict=True):
-            target.copy_(source)
-    else:
-        found.copy_(windows)
-    return found.view(len(inputs), -1, layer.weight[0].numel())
-
-
-def _by_offset(windows: Tensor) -> list[Tensor]:
-    return [column for row in windows.unbind(-2) for column in row.unbind(-1)]
+    # Always a copy, since the model may go on to change its input in place.
+    found = windows.clone(memory_format=torch.contiguous_format)
+    return found.view(len(inputs), -1, math.prod(layer.weight.shape[1:]))
 
 
 def by_position(outputs: Tensor) -> Tensor:

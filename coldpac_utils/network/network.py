@@ -1,16 +1,16 @@
 """A private copy of the user's model, with outputs of one shape."""
 
-import copy
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from coldpac_utils.network.batches import read_examples
-from coldpac_utils.network.behaviour import check_behaviour
+from coldpac_utils.network.batches import first_rows
+from coldpac_utils.network.copying import private_copy
 from coldpac_utils.network.kernels import CACHE_FLOATS
 from coldpac_utils.network.likelihoods import Categorical, Likelihood
+from coldpac_utils.network.state import registered
 
 ACCELERATOR_FLOATS = 2**27
 
@@ -25,48 +25,36 @@ def widened(values: Tensor) -> Tensor:
     return values if values.is_mps else values.double()
 
 
-def private_copy(model: nn.Module) -> nn.Module:
-    """A deep copy in eval mode and at least float32, without gradients."""
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}.")
-    # deepcopy refuses tensors with a history, such as activations that a module has kept.
-    kept = {
-        id(value): value.detach().clone()
-        for module in model.modules()
-        for value in vars(module).values()
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
-    twin = copy.deepcopy(model, kept).eval()
-    twin.zero_grad()
-    for original, parameter in zip(model.parameters(), twin.parameters(), strict=True):
-        parameter.requires_grad_(original.requires_grad)  # TorchScript's copies forget it
-    if any(p.dtype in (torch.float16, torch.bfloat16) for p in twin.parameters()):
-        twin.float()
-    for module in twin.modules():
-        if isinstance(module, nn.RNNBase):
-            module.flatten_parameters()  # cuDNN wants them in one piece, which a copy undoes
-    return twin
-
-
 def flatten(tensors: Iterable[Tensor]) -> Tensor:
     return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
 
 
 class Network(nn.Module):
-    """Maps a batch to (examples, width). `names` are the parameters that are random."""
+    """Maps a batch to (examples, width). `names` are the parameters that are random.
+
+    A posterior's own network is a template that is never run: each call runs a copy from
+    `holding`. So threads can share a posterior, and no forward pass can leave anything in it.
+
+    Attributes:
+        probed: The checks of its behaviour that it has passed, which need not run again.
+        needs_two_rows: Whether it mishandles a lone row, as a bare ``squeeze()`` makes it do.
+    """
 
     def __init__(self, model: nn.Module, likelihood: Likelihood, names: Iterable[str]) -> None:
         super().__init__()
         self.model = model
         self.likelihood = likelihood
         self.names = tuple(names)
-        self._probed = False
+        self.probed: set[str] = set()
+        self.needs_two_rows = False
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.needs_two_rows and len(x) == 1:
+            return self.forward(torch.cat([x, x]))[:1]
         # The clone protects the data from a model that works in place on its input.
         outputs = self.model(x.clone()).reshape(len(x), -1)
         if outputs.shape[1] == 1 and isinstance(self.likelihood, Categorical):
-            return nn.functional.pad(outputs, (1, 0))  # one logit z means the logits (0, z)
+            return nn.functional.pad(outputs, (1, 0))  # One logit z means the logits (0, z).
         return outputs
 
     def weights(self) -> dict[str, Tensor]:
@@ -78,14 +66,13 @@ class Network(nn.Module):
         weights = self.weights()
         parts = flat.split([weight.numel() for weight in weights.values()], dim=-1)
         return {
-            name: part.reshape((*flat.shape[:-1], *weight.shape))
+            name: part.reshape((*flat.shape[:-1], *weight.shape)).to(weight.dtype)
             for (name, weight), part in zip(weights.items(), parts, strict=True)
         }
 
     def fixed_state(self) -> dict[str, Tensor]:
-        """All that shapes the outputs besides the random weights: frozen weights and buffers."""
-        state = dict(self.model.named_parameters()) | dict(self.model.named_buffers())
-        return {name: tensor for name, tensor in state.items() if name not in self.names}
+        """The frozen weights and the buffers."""
+        return {n: tensor for n, tensor in registered(self.model).items() if n not in self.names}
 
     def hold(self, flat: Tensor) -> None:
         """Overwrite the random weights."""
@@ -93,68 +80,49 @@ class Network(nn.Module):
         for name, weight in self.weights().items():
             weight.data.copy_(values[name])
 
-    def holding(self, flat: Tensor) -> "Network":
-        """A copy with these weights, which the caller may change at will."""
-        twin = Network(private_copy(self.model), self.likelihood, self.names)
-        twin.hold(flat)
+    def around(self, model: nn.Module, names: Iterable[str] | None = None) -> "Network":
+        """Another model of the same function, with what is known of this one's behaviour."""
+        twin = Network(model, self.likelihood, self.names if names is None else names)
+        twin.probed, twin.needs_two_rows = self.probed, self.needs_two_rows
         return twin
+
+    def holding(self, flat: Tensor | None = None) -> "Network":
+        """A copy, by default with the same weights, which the caller may run and change."""
+        twin = self.around(private_copy(self.model))
+        if flat is not None:
+            twin.hold(flat)
+        return twin
+
+    def random_direction(self, seed: int = 0) -> Tensor:
+        """Noise for every random weight, as large as that parameter's typical entry."""
+        weights, parts = self.weights().values(), []
+        generator = torch.Generator(next(iter(weights)).device).manual_seed(seed)
+        for weight in weights:
+            # The floor moves a parameter that starts at zero too.
+            size = weight.detach().square().mean().sqrt().clamp_min(0.01)
+            parts.append(size * weight.new_empty(weight.numel()).normal_(generator=generator))
+        return torch.cat(parts)
+
+    def other_weights(self) -> Tensor:
+        """Weights to probe with: none is as it was or zero, and the outputs stay moderate."""
+        return flatten(self.weights().values()) + 0.3 * self.random_direction()
 
     def called_with(self, weights: dict[str, Tensor], x: Tensor) -> Tensor:
         """The outputs as a pure function of some weights, for torch.func."""
         renamed = {f"model.{name}": weight for name, weight in weights.items()}
         return torch.func.functional_call(self, renamed, (x,))
 
-    def inputs(self, x: Tensor, argument: str) -> Tensor:
-        """Return `x` on the model's device, in the first form that the model accepts."""
-        weight = next(iter(self.weights().values()))
-        dtypes = [weight.dtype] if x.is_floating_point() else [x.dtype, torch.int64, weight.dtype]
-        failures = []
-        for shaped in [x, x[:, None]] if x.ndim == 1 else [x]:
-            for dtype in dtypes:
-                try:
-                    rows = first_rows(shaped, 3).to(weight.device, dtype)
-                    outputs = self.model(rows.clone())
-                except (RuntimeError, IndexError, ValueError) as error:
-                    failures.append(error)
-                    continue
-                self._check_outputs(outputs)
-                accepted = shaped.to(weight.device, dtype)
-                if not self._probed:  # here, since a loaded posterior comes without data
-                    check_behaviour(self, first_rows(accepted, 16))
-                    self._probed = True
-                return accepted
-        raise ValueError(
-            f"The model cannot take the inputs in {argument}, of shape {tuple(x.shape)}: "
-            f"{failures[-1]}. Give them as the model saw them in training, an example per row."
-        ) from failures[-1]
+    def width(self, x: Tensor) -> int:
+        """How many outputs an example has."""
+        return self(first_rows(x, 2)).shape[1]
 
-    def examples(self, data: Any, argument: str = "data") -> tuple[Tensor, Tensor]:
-        """Read `data`, check it against the model, and move it to the model's device."""
-        return self.checked(*read_examples(data, argument), argument)
+    def output_sizes(self, x: Tensor) -> list[tuple[nn.Module, int]]:
+        """Each call of a module, with how many numbers it returns for one example."""
+        sizes = []
 
-    def checked(self, x: Tensor, y: Tensor, argument: str = "data") -> tuple[Tensor, Tensor]:
-        x = self.inputs(x, argument)
-        return x, self.likelihood.targets(y, self(first_rows(x, 2)), argument)
-
-    def _check_outputs(self, outputs: Any) -> None:
-        if not isinstance(outputs, Tensor) or outputs.ndim == 0 or len(outputs) != 3:
-            raise ValueError(
-                "model must return one tensor with a row per example. Wrap it in a module "
-                "that picks the logits or the predictions."
-            )
-        if isinstance(self.likelihood, Categorical) and sum(s > 1 for s in outputs.shape[1:]) > 1:
-            raise ValueError(
-                f"model returns {tuple(outputs.shape[1:])} values per example, but classification "
-                "needs one vector of logits. Pool or select the position to classify."
-            )
-
-    def activations(self, x: Tensor) -> list[int]:
-        """How many numbers the input, and the output of each module, hold for one example."""
-        sizes = [x[0].numel()]
-
-        def record(_module: nn.Module, _inputs: Any, output: Any) -> None:
+        def record(module: nn.Module, _inputs: Any, output: Any) -> None:
             if isinstance(output, Tensor):
-                sizes.append(output.numel() // 2)
+                sizes.append((module, output.numel() // 2))
 
         modules = [m for m in self.modules() if not isinstance(m, torch.jit.ScriptModule)]
         handles = [module.register_forward_hook(record) for module in modules]
@@ -165,11 +133,19 @@ class Network(nn.Module):
                 handle.remove()
         return sizes
 
+    def activations(self, x: Tensor) -> list[int]:
+        """How many numbers the input, and the output of each module, hold for one example."""
+        return [x[0].numel(), *(size for _, size in self.output_sizes(x))]
+
     def batch_size(self, x: Tensor) -> int:
         """A batch that suits forward passes. Under 32 rows, overheads outweigh the cache."""
         return max(32, working_floats(x.device) // max(self.activations(x)))
 
+    def without_lone_row(self, batch_size: int, examples: int) -> int:
+        """The least batch size from this one up that leaves no lone row, if the model minds.
 
-def first_rows(x: Tensor, count: int) -> Tensor:
-    """Exactly `count` rows to probe a model with, repeating some if the data are fewer."""
-    return x[torch.arange(count, device=x.device) % len(x)]
+        `forward` copes with a lone row, but then its layers no longer see each example once.
+        """
+        while self.needs_two_rows and examples > 1 and 1 in (batch_size, examples % batch_size):
+            batch_size += 1
+        return batch_size

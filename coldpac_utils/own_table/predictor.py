@@ -12,12 +12,12 @@ import torch
 
 from coldpac_utils.files import atomic_write
 from coldpac_utils.models.mlp import mlp
+from coldpac_utils.network.batches import InMemory
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.own_table.cells import Spelling
 from coldpac_utils.own_table.encoding import OTHER, Column, encode
 from coldpac_utils.own_table.spreadsheet import Sheet, read_sheet
-from coldpac_utils.posteriors.posterior import Posterior
-from coldpac_utils.posteriors.storage import load
+from coldpac_utils.posteriors.posterior import Posterior, load
 from coldpac_utils.predictives.tangent import TangentPredictive
 
 FORMAT_VERSION = 1
@@ -77,9 +77,8 @@ class Predictor:
     def _probabilities(self, x: np.ndarray) -> np.ndarray:
         """All rows share the draws, so a row's prediction does not depend on its place."""
         with isolated():
-            draws = TangentPredictive(self.posterior, torch.as_tensor(x), None).outputs(
-                self.posterior, 0
-            )
+            network, batches = self.posterior.network.holding(), InMemory(torch.as_tensor(x))
+            draws = TangentPredictive(network, batches).outputs(self.posterior.weights, 0)
             total = sum(logits.double().softmax(1) for logits in islice(draws, DRAWS))
         return np.asarray(total) / DRAWS
 

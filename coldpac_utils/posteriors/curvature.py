@@ -4,14 +4,16 @@ from functools import reduce
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from coldpac_utils.guest import warn
+from coldpac_utils.network.batches import Batches, first_rows
 from coldpac_utils.network.gradients import Directions, Factored, Gradient, densely, each_batch
-from coldpac_utils.network.kernels import batched_product
 from coldpac_utils.network.layers import Layers, with_exact_layers
 from coldpac_utils.network.likelihoods import Categorical
-from coldpac_utils.network.network import Network, widened
-from coldpac_utils.posteriors.kronecker import kronecker_factors
+from coldpac_utils.network.network import Network, flatten, widened
+from coldpac_utils.network.state import listed
+from coldpac_utils.posteriors.kronecker import factor_width, kronecker_factors, widest_factor
 from coldpac_utils.weights.eigenbasis import eigenbasis
 from coldpac_utils.weights.gaussian import Block
 from coldpac_utils.weights.noise import stream
@@ -41,28 +43,50 @@ def _squared_norm(gradient: Gradient) -> Tensor:
 
 def _gram_product(gradient: Factored) -> Tensor:
     upstream, inputs = gradient.upstream.transpose(1, 2).flatten(2), gradient.inputs
-    return (batched_product(upstream, upstream.mT) * batched_product(inputs, inputs.mT)).sum()
+    return ((upstream @ upstream.mT) * (inputs @ inputs.mT)).sum()
 
 
-def _directions(network: Network, x: Tensor, mc_samples: int | None, seed: int) -> Directions:
+def _directions(
+    network: Network, batches: Batches, mc_samples: int | None, seed: int
+) -> Directions:
     likelihood = network.likelihood
     if mc_samples is None or not isinstance(likelihood, Categorical):
         return lambda outputs, rows: likelihood.hessian_root(outputs)
-    # Drawn for all rows at once, so the labels do not depend on the batches.
-    uniforms = torch.rand(len(x), mc_samples, generator=stream(seed, "curvature")).to(x.device)
+    # They are drawn for all rows at once, so that the labels do not depend on the batches.
+    uniforms = torch.rand(len(batches), mc_samples, generator=stream(seed, "curvature"))
+    uniforms = uniforms.to(first_rows(batches, 1).device)
     return lambda outputs, rows: likelihood.sampled_root(outputs, uniforms[rows].to(outputs))
 
 
-def _kronecker_block(factors: list[Tensor], weight: Tensor, rotate_rows: bool) -> dict[str, Any]:
+def _kronecker_block(factors: list[Tensor], like: Tensor, rotate_rows: bool) -> dict[str, Any]:
     """A weight has the factors (output, input); a bias has the output factor alone."""
     if rotate_rows:
-        row_values, left = eigenbasis(factors[0], weight)
+        row_values, left = eigenbasis(factors[0], like)
     else:
         row_values, left = factors[0].diagonal().mean().cpu().double().reshape(1), None
     if len(factors) == 1:
         return {"curvature": row_values[:, None], "left": left}
-    column_values, right = eigenbasis(factors[1], weight)
+    column_values, right = eigenbasis(factors[1], like)
     return {"curvature": torch.outer(row_values, column_values), "left": left, "right": right}
+
+
+def _narrow_enough(layers: Layers, widest: int) -> Layers:
+    wide = [prefix for prefix, layer in layers.items() if factor_width(layer) > widest]
+    if wide:
+        warn(
+            f"{listed([prefix + 'weight' for prefix in wide])} would need a Kronecker factor more "
+            f"than {widest:,} wide, which is too large. Such a layer gets a diagonal block instead."
+        )
+    return {prefix: layer for prefix, layer in layers.items() if prefix not in wide}
+
+
+def _warn_of_torchscript(model: nn.Module) -> None:
+    scripts = (module for module in model.modules() if isinstance(module, torch.jit.ScriptModule))
+    if any(weight.requires_grad for script in scripts for weight in script.parameters()):
+        warn(
+            "TorchScript hides a model's layers, so their weights get diagonal blocks. For "
+            "Kronecker factors, pass the module from before torch.jit.script or torch.jit.trace."
+        )
 
 
 def matrix_shape(weight: Tensor) -> tuple[int, int]:
@@ -72,31 +96,32 @@ def matrix_shape(weight: Tensor) -> tuple[int, int]:
 
 def fit_blocks(
     network: Network,
-    x: Tensor,
+    batches: Batches,
     structure: str,
-    *,
     mc_samples: int | None,
     seed: int,
     batch_size: int | None,
 ) -> tuple[Block, ...]:
     """One block per parameter, each with a unit prior variance."""
-    directions, weights = _directions(network, x, mc_samples, seed), network.weights()
+    directions, weights = _directions(network, batches, mc_samples, seed), network.weights()
+    like = flatten(weight.flatten()[:1] for weight in weights.values())  # Its type is the widest.
     summarise = _squared_norm if structure == "isotropic" else _squares
 
     def measure(layers: Layers) -> dict[str, dict[str, Any]]:
         fields: dict[str, dict[str, Any]] = {}
         if structure in ("kfac", "block"):
-            factors = kronecker_factors(network, layers, x, directions, batch_size)
+            narrow = _narrow_enough(layers, widest_factor(like.device))
+            factors = kronecker_factors(network, narrow, batches, directions, batch_size)
             for name, pair in factors.items():
                 _require_finite(*pair)
-                fields[name] = _kronecker_block(pair, weights[name], structure == "kfac")
-            layers = {}
+                fields[name] = _kronecker_block(pair, like, structure == "kfac")
+            layers = {prefix: layer for prefix, layer in layers.items() if prefix not in narrow}
         totals: dict[str, Any] = {name: 0.0 for name in weights if name not in fields}
         if not totals:
             return fields
-        for _, gradients in each_batch(network, layers, list(totals), x, directions, batch_size):
+        for *_, found in each_batch(network, layers, list(totals), batches, directions, batch_size):
             for name in totals:
-                totals[name] = totals[name] + widened(summarise(gradients[name]))
+                totals[name] = totals[name] + widened(summarise(found[name]))
         totals = {name: total.cpu().double() for name, total in totals.items()}
         _require_finite(*totals.values())
         if structure == "isotropic":
@@ -107,7 +132,18 @@ def fit_blocks(
             for name, total in totals.items()
         }
 
-    fields = with_exact_layers(network, x, measure)
+    if structure in ("kfac", "block"):
+        _warn_of_torchscript(network.model)
+    try:
+        fields = with_exact_layers(network, first_rows(batches, 3), measure)
+    except RuntimeError as error:
+        # The CPU's allocator raises no error of its own kind.
+        if not (isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error)):
+            raise
+        raise MemoryError(
+            "The curvature does not fit in memory. Give a smaller batch_size, use "
+            'structure="diagonal", or freeze the widest layers.'
+        ) from error
     one = torch.ones((), dtype=torch.float64)
     return tuple(
         Block((name,), matrix_shape(weight), prior_var=one, **fields[name])

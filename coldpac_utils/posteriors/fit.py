@@ -8,16 +8,20 @@ import torch
 from torch import Tensor, nn
 
 from coldpac_utils.checks import one_of, positive, whole
-from coldpac_utils.network.batches import read_examples, row_hashes
-from coldpac_utils.network.behaviour import check_weights
+from coldpac_utils.guest import warn
+from coldpac_utils.network.batches import InMemory, read_examples, row_hashes
+from coldpac_utils.network.behaviour import check_weights, checked_examples, random_names
+from coldpac_utils.network.copying import plain_name, private_copy
+from coldpac_utils.network.gradient_check import check_gradients
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.likelihoods import likelihood_named
-from coldpac_utils.network.network import Network, flatten, private_copy
+from coldpac_utils.network.network import Network, flatten
+from coldpac_utils.posteriors.cost import warn_if_slow
 from coldpac_utils.posteriors.curvature import STRUCTURES, fit_blocks
 from coldpac_utils.posteriors.evidence import evidence_optimal_variance
-from coldpac_utils.posteriors.history import history_of
+from coldpac_utils.posteriors.history import derived_by_eval, history_of, unlike_prior_module
 from coldpac_utils.posteriors.posterior import Posterior, variances_by_name
-from coldpac_utils.predictives.cpu.layout import quicken
+from coldpac_utils.predictives.cpu.layout import arrange_for_cpu
 
 
 def fit(
@@ -47,7 +51,8 @@ def fit(
         prior_var: A number, one per parameter name, or ``"evidence"`` to maximise the
             marginal likelihood on `data`.
         prior_mean: ``"zero"``, ``"map"`` (the model's weights), or a module with the same
-            parameters, such as a copy of the initialisation.
+            parameters, such as a copy of the initialisation. For a certificate, all
+            that is not random must be the same in that module and in `model`.
         mc_samples: Estimate the curvature from this many labels per example, drawn from the
             model with `seed`. It takes that many backward passes, not one per class.
         batch_size: Rows per pass, by default chosen to fit the device.
@@ -67,10 +72,8 @@ def fit(
         batch_size = whole("batch_size", batch_size)
     with isolated():
         twin = private_copy(model)
-        names = [name for name, weight in twin.named_parameters() if weight.requires_grad]
-        network = Network(
-            twin, likelihood_named(likelihood, positive("noise_var", noise_var)), names
-        )
+        noise_var = positive("noise_var", noise_var)
+        network = Network(twin, likelihood_named(likelihood, noise_var), random_names(twin))
         check_weights(network)
         if isinstance(prior_var, str):
             one_of("prior_var, if not a number,", prior_var, ("evidence",))
@@ -79,14 +82,22 @@ def fit(
         mean = flatten(network.weights().values())
         centre = _prior_mean(prior_mean, network, mean)
         given_x, given_y = read_examples(data)
-        x, y = network.checked(given_x, given_y)
-        working = network.holding(mean)
-        quicken(working, x)
+        x, y = checked_examples(network, (given_x, given_y))
+        history = replace(history_of(mean, centre), derived_by_eval=derived_by_eval(model, network))
+        if history.derived_by_eval:
+            warn(
+                f"model.eval() computes {history.derived_by_eval} from the trained weights, so "
+                "draws do not move them. Turn off the merging of adapters, or such caching."
+            )
+        if isinstance(prior_mean, nn.Module):
+            unlike = unlike_prior_module(prior_mean, network, x)
+            history = replace(history, unlike_prior_module=unlike)
+        check_gradients(network, x)
+        working = network.holding()
+        arrange_for_cpu(working, x)
+        warn_if_slow(working, x, structure, mc_samples)
         summed_nll = _summed_nll(working, x, y, batch_size)
-        blocks = fit_blocks(
-            working, x, structure, mc_samples=mc_samples, seed=seed, batch_size=batch_size
-        )
-    history = history_of(mean, centre)
+        blocks = fit_blocks(working, InMemory(x, y), structure, mc_samples, seed, batch_size)
     posterior = Posterior(
         network, blocks, mean, centre, structure, summed_nll, history, 1.0, mc_samples
     )
@@ -106,7 +117,7 @@ def _prior_mean(prior_mean: Any, network: Network, mean: Tensor) -> Tensor:
     if not isinstance(prior_mean, nn.Module):
         one_of("prior_mean, if not a module,", prior_mean, ("zero", "map"))
         return mean if prior_mean == "map" else torch.zeros_like(mean)
-    theirs = dict(prior_mean.named_parameters())
+    theirs = {plain_name(name): weight for name, weight in prior_mean.named_parameters()}
     for name, weight in network.weights().items():
         if name not in theirs or theirs[name].shape != weight.shape:
             raise ValueError(

@@ -5,19 +5,23 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from coldpac_utils.checks import positive, whole
+from coldpac_utils.network.batches import as_tensor
+from coldpac_utils.network.behaviour import checked_inputs
+from coldpac_utils.network.copying import plain_name
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.network import Network
+from coldpac_utils.posteriors import storage
 from coldpac_utils.posteriors.history import History
 from coldpac_utils.predictives.predict import predict
-from coldpac_utils.predictives.sampled import Sampler
-from coldpac_utils.weights.gaussian import Block
+from coldpac_utils.weights.gaussian import Block, GaussianWeights
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +48,11 @@ class Posterior:
     history: History
     lam: float = 1.0
     mc_samples: int | None = None
+
+    @property
+    def weights(self) -> GaussianWeights:
+        """The distribution alone, without the model."""
+        return GaussianWeights(self.blocks, self.mean, self.prior_mean, self.lam)
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
@@ -81,7 +90,7 @@ class Posterior:
                 raise ValueError("A full posterior is one block: give prior_var as one number.")
             blocks.append(replace(block, prior_var=torch.tensor(shared, dtype=torch.float64)))
         if self.history.tuned_on is not None and set(variances.values()) == {self.prior_var}:
-            return tempered  # naming the tuned value does not make it data-free
+            return tempered  # Naming the tuned value does not make it data-free.
         return replace(tempered, blocks=tuple(blocks), history=replace(self.history, tuned_on=None))
 
     def prior(self) -> Self:
@@ -96,16 +105,11 @@ class Posterior:
 
     def mean_kl(self) -> float:
         """The part of the KL that the distance between the means makes: Σ Δ²/(2 σπ²)."""
-        shift = self.mean.cpu().double() - self.prior_mean.cpu().double()
-        parts = shift.split([block.size for block in self.blocks])
-        return sum(
-            float((part.reshape(block.shape).square() / block.prior_var).sum()) / 2
-            for block, part in zip(self.blocks, parts, strict=True)
-        )
+        return self.weights.mean_kl()
 
     def kl(self) -> float:
         """KL(posterior ‖ prior) in nats, computed in float64."""
-        return self.mean_kl() + sum(block.covariance_kl(self.lam) for block in self.blocks)
+        return self.weights.kl()
 
     def log_evidence(self) -> float:
         """Laplace's estimate of ln ∫ p(data | w)^λ π(w) dw; at λ = 1, the marginal likelihood."""
@@ -116,7 +120,7 @@ class Posterior:
         """Draw (count, d) weights: the same that `predict` and `sweep` use for this seed."""
         count = whole("count", count)
         with isolated():
-            return self.mean + torch.stack(list(islice(Sampler(self).each_offset(seed), count)))
+            return torch.stack(list(islice(chain.from_iterable(self.weights.draws(seed)), count)))
 
     def predict(
         self,
@@ -134,13 +138,12 @@ class Posterior:
             variance of a new target, each (n, outputs); the variance includes ``noise_var``.
         """
         with isolated():
-            return predict(self, x, draws, seed, predictive, batch_size)
+            x = checked_inputs(self.network, as_tensor(x, "The inputs in x"), "x")
+            return predict(self.network, self.weights, x, draws, seed, predictive, batch_size)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the posterior, with all of the model's weights, as one safetensors file."""
-        from coldpac_utils.posteriors.storage import save  # storage builds Posteriors
-
-        save(self, path)
+        storage.write(Path(path), **vars(self))
 
     def __repr__(self) -> str:
         prior_var = self.prior_var
@@ -160,9 +163,20 @@ class Posterior:
         )
 
 
+def load(path: str | os.PathLike[str], model: nn.Module) -> Posterior:
+    """Read what :meth:`Posterior.save` wrote. Nothing is unpickled.
+
+    `model` supplies the architecture and the device, and may be untrained: all weights and
+    buffers come from the file. It is not changed.
+    """
+    with isolated():
+        return Posterior(**storage.read(Path(path), model))
+
+
 def variances_by_name(prior_var: Any, names: tuple[str, ...]) -> dict[str, float]:
     if not isinstance(prior_var, Mapping):
         return dict.fromkeys(names, positive("prior_var", prior_var))
+    prior_var = {plain_name(name): variance for name, variance in prior_var.items()}
     if set(prior_var) != set(names):
         missing, unknown = set(names) - set(prior_var), set(prior_var) - set(names)
         raise ValueError(

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from coldpac_utils.files import atomic_write
-from coldpac_utils.network.isolation import isolated
+from coldpac_utils.network.behaviour import check_has_values
+from coldpac_utils.network.copying import plain_name, private_copy
 from coldpac_utils.network.likelihoods import likelihood_named
-from coldpac_utils.network.network import Network, private_copy
+from coldpac_utils.network.network import Network
+from coldpac_utils.network.state import registered
 from coldpac_utils.posteriors.history import History
-from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.weights.gaussian import Block
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _BLOCK_TENSORS = ("curvature", "prior_var", "left", "right")
 
 
@@ -31,37 +31,67 @@ def _checksum(description: str, tensors: Mapping[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
-    network = posterior.network
-    tensors = {"mean": posterior.mean, "prior_mean": posterior.prior_mean}
-    tensors |= {f"fixed/{name}": tensor for name, tensor in network.fixed_state().items()}
-    for index, block in enumerate(posterior.blocks):
+def _as_plain(tensor: Tensor) -> dict[str, Tensor]:
+    """A tensor as the dense, real ones that safetensors can hold, by the suffix of their names."""
+    tensor = tensor.dequantize() if tensor.is_quantized else tensor.detach()
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_sparse().to_sparse_coo().coalesce()
+        parts = {"/indices": tensor.indices(), "/shape": torch.tensor(tensor.shape)}
+        return parts | _as_plain(tensor.values())
+    if tensor.is_complex():
+        return {"/complex": torch.view_as_real(tensor.resolve_conj())}
+    return {"": tensor}
+
+
+def _from_plain(tensors: Mapping[str, Tensor], name: str) -> Tensor:
+    values = tensors[name] if name in tensors else torch.view_as_complex(tensors[f"{name}/complex"])
+    if (indices := tensors.get(f"{name}/indices")) is None:
+        return values
+    shape = tensors[f"{name}/shape"].tolist()
+    return torch.sparse_coo_tensor(indices, values, shape, check_invariants=True).coalesce()
+
+
+def write(
+    path: Path,
+    *,
+    network: Network,
+    blocks: tuple[Block, ...],
+    mean: Tensor,
+    prior_mean: Tensor,
+    history: History,
+    **scalars: Any,
+) -> None:
+    """Save a posterior, given as its fields."""
+    tensors = {"mean": mean, "prior_mean": prior_mean}
+    for name, tensor in network.fixed_state().items():
+        tensors |= {f"fixed/{name}{suffix}": part for suffix, part in _as_plain(tensor).items()}
+    for index, block in enumerate(blocks):
         for field in _BLOCK_TENSORS:
             if getattr(block, field) is not None:
                 tensors[f"block/{index}/{field}"] = getattr(block, field)
-    history = dict(vars(posterior.history))
-    if (tuned_on := history.pop("tuned_on")) is not None:
+    facts = dict(vars(history))
+    if (tuned_on := facts.pop("tuned_on")) is not None:
         tensors["tuned_on"] = torch.from_numpy(tuned_on)
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    weights = network.weights()
     description = json.dumps(
         {
             "format_version": FORMAT_VERSION,
             "likelihood": network.likelihood.name,
             "noise_var": getattr(network.likelihood, "noise_var", None),
-            "parameters": [[name, weight.shape] for name, weight in network.weights().items()],
-            "blocks": [{"names": block.names, "shape": block.shape} for block in posterior.blocks],
-            "structure": posterior.structure,
-            "summed_nll": posterior.summed_nll,
-            "history": history,
-            "lam": posterior.lam,
-            "mc_samples": posterior.mc_samples,
+            "parameters": [[name, weight.shape] for name, weight in weights.items()],
+            "dtypes": {name: str(w.dtype).removeprefix("torch.") for name, w in weights.items()},
+            "fixed": list(network.fixed_state()),
+            "blocks": [{"names": block.names, "shape": block.shape} for block in blocks],
+            "history": facts,
+            **scalars,
         }
     )
     metadata = {"coldpac_posterior": description, "sha256": _checksum(description, tensors)}
-    atomic_write(Path(path), safetensors.torch.save(tensors, metadata))
+    atomic_write(path, safetensors.torch.save(tensors, metadata))
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _checked_contents(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     damaged = f"{path} is not a whole posterior file. Write it again with Posterior.save."
     if not path.is_file():
         raise FileNotFoundError(f"path names no file: {path}")
@@ -83,50 +113,82 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     return description, tensors
 
 
-def load(path: str | os.PathLike[str], model: nn.Module) -> Posterior:
-    """Read what :meth:`Posterior.save` wrote. Nothing is unpickled.
+def _restore(model: nn.Module, name: str, saved: Tensor, device: torch.device) -> None:
+    """Put a frozen weight or a buffer into the model, in the form that the model keeps it."""
+    owner, _, attribute = name.rpartition(".")
+    module = dict(model.named_modules())[owner]
+    own = getattr(module, attribute)
+    saved = saved.to(device if own is None else own.device)
+    if own is not None and own.is_quantized:
+        saved = torch.quantize_per_tensor(saved, own.q_scale(), own.q_zero_point(), own.dtype)
+    elif own is not None and own.layout == torch.sparse_csr:
+        saved = saved.to_sparse_csr()
+    if own is not None and own.layout == saved.layout == torch.strided:
+        own.data = saved  # Whatever else refers to this tensor then sees the new values too.
+    else:
+        is_parameter = isinstance(own, nn.Parameter)
+        setattr(module, attribute, nn.Parameter(saved, False) if is_parameter else saved)
 
-    `model` supplies the architecture and the device, and may be untrained: all weights and
-    buffers come from the file. It is not changed.
-    """
-    description, tensors = _read(Path(path))
-    shapes = {name: tuple(shape) for name, shape in description["parameters"]}
-    fixed = {n.removeprefix("fixed/"): t for n, t in tensors.items() if n.startswith("fixed/")}
-    with isolated():
-        twin = private_copy(model).to(tensors["mean"].dtype)
-        found = dict(twin.named_parameters()) | dict(twin.named_buffers())
-        expected = shapes | {name: tuple(tensor.shape) for name, tensor in fixed.items()}
-        for name in sorted(expected.keys() | found.keys()):
-            here = tuple(found[name].shape) if name in found else "absent"
-            if here != expected.get(name):
-                raise ValueError(
-                    f"model does not match {path}: {name!r} is {here} in the model and "
-                    f"{expected.get(name, 'absent')} in the file. Give the same architecture."
-                )
-        for name, tensor in fixed.items():
-            found[name].data = tensor.to(found[name].device)
-        for name, weight in twin.named_parameters():
-            weight.requires_grad_(name in shapes)
-        device = found[next(iter(shapes))].device
-        mean = tensors["mean"].to(device)
-        likelihood = likelihood_named(description["likelihood"], description["noise_var"])
-        network = Network(twin, likelihood, shapes).holding(mean)
+
+def _check_architecture(model: nn.Module, saved: Mapping[str, torch.Size], path: Path) -> None:
+    """A buffer may have grown or been filled as the model ran, and so only has to exist."""
+    found = registered(model)
+    slots = {
+        f"{prefix}.{name}".lstrip(".")
+        for prefix, module in model.named_modules()
+        for name in module._buffers.keys()  # noqa: SIM118 (TorchScript's is no dictionary.)
+    }
+    for name in sorted(saved.keys() | found.keys()):
+        if name in saved and name in slots:
+            continue
+        here = tuple(found[name].shape) if name in found else "absent"
+        if here != (there := tuple(saved[name]) if name in saved else "absent"):
+            raise ValueError(
+                f"model does not match {path}: {name!r} is {here} in the model and {there} in the "
+                "file. Give the same architecture."
+            )
+
+
+def read(path: Path, model: nn.Module) -> dict[str, Any]:
+    """Return the fields of the saved posterior, around a copy of `model`."""
+    description, tensors = _checked_contents(path)
+    # Version 1 does not list the types or the fixed tensors. Its names may be a compiled model's.
+    unlisted = [name.removeprefix("fixed/") for name in tensors if name.startswith("fixed/")]
+    fixed = {
+        plain_name(name): _from_plain(tensors, f"fixed/{name}")
+        for name in description.get("fixed", unlisted)
+    }
+    shapes = {plain_name(name): torch.Size(shape) for name, shape in description["parameters"]}
+    dtypes = {name: getattr(torch, kind) for name, kind in description.get("dtypes", {}).items()}
+    twin = private_copy(model)
+    check_has_values(twin)
+    _check_architecture(twin, shapes | {name: t.shape for name, t in fixed.items()}, path)
+    parameters = dict(twin.named_parameters())
+    device = parameters[next(iter(shapes))].device
+    mean = tensors["mean"].to(device)
+    for name, tensor in fixed.items():
+        _restore(twin, name, tensor, device)
+    for name, weight in parameters.items():
+        if name in shapes:
+            weight.data = weight.data.to(dtypes.get(name, mean.dtype))
+        weight.requires_grad_(name in shapes)
+    network = Network(
+        twin, likelihood_named(description["likelihood"], description["noise_var"]), shapes
+    )
+    network.hold(mean)
     blocks = []
     for index, block in enumerate(description["blocks"]):
         curvature, prior_var, *bases = (tensors.get(f"block/{index}/{f}") for f in _BLOCK_TENSORS)
         assert curvature is not None and prior_var is not None
+        names = tuple(map(plain_name, block["names"]))
         moved = (None if basis is None else basis.to(device) for basis in bases)
-        blocks.append(
-            Block(tuple(block["names"]), tuple(block["shape"]), curvature, prior_var, *moved)
-        )
-    return Posterior(
-        network,
-        tuple(blocks),
-        mean,
-        tensors["prior_mean"].to(device),
+        blocks.append(Block(names, tuple(block["shape"]), curvature, prior_var, *moved))
+    tuned_on = tensors["tuned_on"].numpy() if "tuned_on" in tensors else None
+    return {
+        "network": network,
+        "blocks": tuple(blocks),
+        "mean": mean,
+        "prior_mean": tensors["prior_mean"].to(device),
+        "history": History(**description["history"], tuned_on=tuned_on),
         **{name: description[name] for name in ("structure", "summed_nll", "lam", "mc_samples")},
-        history=History(
-            **description["history"],
-            tuned_on=tensors["tuned_on"].numpy() if "tuned_on" in tensors else None,
-        ),
-    )
+    }

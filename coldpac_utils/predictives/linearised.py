@@ -1,30 +1,35 @@
 """The linearised predictive: f(x; mean) + J(x)(w − mean), which is Gaussian for Gaussian w."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
+from coldpac_utils.network.batches import Batches, first_rows
 from coldpac_utils.network.gradients import Gradient, each_batch, gradient_batch_size
 from coldpac_utils.network.layers import Layers, covered_names, with_exact_layers
 from coldpac_utils.network.likelihoods import Categorical
-from coldpac_utils.network.network import Network, first_rows
-from coldpac_utils.predictives.cpu.layout import quicken
+from coldpac_utils.network.network import Network
+from coldpac_utils.predictives.cpu.layout import arrange_for_cpu
 from coldpac_utils.predictives.cpu.two_threads import overlapped
-from coldpac_utils.predictives.output_covariance import BlockCovariance, keeps_rows, symmetric
-from coldpac_utils.weights.noise import SharedNoise
+from coldpac_utils.predictives.output_covariance import (
+    BlockCovariance,
+    add_share,
+    in_basis,
+    symmetric,
+)
+from coldpac_utils.weights.gaussian import GaussianWeights
+from coldpac_utils.weights.noise import normal_batches
 
-if TYPE_CHECKING:
-    from coldpac_utils.posteriors.posterior import Posterior
-
-# A covariance per example and λ grows with the square of the outputs; past this, draw instead.
-MAX_COVARIANCE_WIDTH = 24
-# Only the covariances overlap, and with fewer λ they may be the lesser part of the work.
+# Up to this many outputs, all λ are computed at once, and a classifier keeps its covariances.
+FEW_OUTPUTS = 24
+# Two threads share only the covariances, which with fewer λ may be the lesser part of the work.
 _OVERLAPPED_LAMS, _OVERLAPPED_BATCHES = 10, 8
-_OVERLAPPED_OUTPUTS = 2**13  # with fewer, two threads that draw them only contend for Python
-_WORTH_COMPILING = 2**26  # examples × weights; a smaller job does not repay compiling loops
+_OVERLAPPED_OUTPUTS = 2**13  # With fewer, two threads that draw them only contend for Python.
 _TOGETHER = 4  # draws
+
+# (a batch's means, its targets, its covariances at one λ) -> a row for each example
+Summary = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def _cholesky(covariance: Tensor) -> Tensor:
@@ -37,71 +42,100 @@ def _cholesky(covariance: Tensor) -> Tensor:
 
 
 def _worth_overlapping(
-    network: Network, layers: Layers, x: Tensor, lams: int, batch_size: int | None
+    network: Network, layers: Layers, batches: Batches, lams: int, batch_size: int | None
 ) -> bool:
-    factored = len(covered_names(network, layers)) == len(network.names)
+    x, factored = first_rows(batches, 2), len(covered_names(network, layers)) == len(network.names)
     if not (x.is_cpu and factored and lams >= _OVERLAPPED_LAMS):
         return False
-    width = network(first_rows(x, 2)).shape[1]
-    least = max(batch_size or 0, gradient_batch_size(network, x, width, 0))
-    return len(x) >= _OVERLAPPED_BATCHES * least
+    least = max(batch_size or 0, gradient_batch_size(network, x, network.width(x), 0))
+    return len(batches) >= _OVERLAPPED_BATCHES * least
+
+
+def summarised_outputs(
+    network: Network,
+    batches: Batches,
+    weights: GaussianWeights,
+    lams: Sequence[float],
+    summary: Summary,
+    batch_size: int | None = None,
+) -> tuple[Tensor, list[Tensor]]:
+    """Each example's mean output, and for each λ the `summary` of its Gaussian.
+
+    One pass of Jacobians, at the weights that the network holds, serves every λ. A classifier's
+    covariances are those of its logits less the last one. The softmax ignores that shift, and it
+    saves a backward pass.
+    """
+    x, like = first_rows(batches, 5), weights.mean
+    arrange_for_cpu(network, x)
+    relative, few = isinstance(network.likelihood, Categorical), network.width(x) <= FEW_OUTPUTS
+    shares = {b: BlockCovariance(b, lams, like) for b in weights.blocks}
+
+    def directions(outputs: Tensor, _rows: slice) -> Tensor:
+        unit = torch.eye(outputs.shape[1], dtype=outputs.dtype, device=outputs.device)
+        return (unit[:-1] - unit[-1] if relative else unit).expand(len(outputs), -1, -1)
+
+    def covariances(outputs: Tensor, gradients: dict[str, Gradient]) -> Iterator[Tensor]:
+        by_block = {block: [gradients[name] for name in block.names] for block in shares}
+        if few:
+            pairs = torch.stack([shares[block](found) for block, found in by_block.items()]).sum(0)
+            yield from symmetric(_finite(pairs)).unbind(3)
+            return
+        rotated = {block: in_basis(block, found, like) for block, found in by_block.items()}
+        width = outputs.shape[1] - relative
+        for lam in lams:
+            total = like.new_zeros(len(outputs), width, width)
+            for block, gradient in rotated.items():
+                add_share(total, gradient, block.variance(lam).to(like).expand(block.shape))
+            yield _finite(total)
+
+    def of_batch(batch: tuple[Tensor, Tensor, dict[str, Gradient]]) -> list[Tensor]:
+        outputs, y, gradients = batch
+        return [outputs, *(summary(outputs, y, each) for each in covariances(outputs, gradients))]
+
+    def measure(layers: Layers) -> list[Tensor]:
+        names = list(network.names)
+        each = each_batch(network, layers, names, batches, directions, batch_size)
+        worthwhile = _worth_overlapping(network, layers, batches, len(lams), batch_size)
+        found = overlapped(of_batch, each) if worthwhile else map(of_batch, each)
+        return [torch.cat(parts) for parts in zip(*found, strict=True)]
+
+    mean, *summaries = with_exact_layers(network, x, measure)
+    return mean, summaries
+
+
+def _finite(covariance: Tensor) -> Tensor:
+    if not covariance.isfinite().all():
+        raise OverflowError(
+            "The linearised variances are NaN or infinite. Scale the inputs as in training, "
+            "use a smaller prior_var, or convert the model with model.double()."
+        )
+    return covariance
 
 
 class GaussianPredictive:
-    """Each example's output covariance at every λ, from one pass of Jacobians.
-
-    For classification the outputs are the logits less the last one. The softmax ignores that
-    shift, and it saves a backward pass.
-    """
+    """Draws a classifier's logits from each example's own Gaussian, at any of the given λ."""
 
     def __init__(
-        self, posterior: "Posterior", x: Tensor, lams: Sequence[float], batch_size: int | None
+        self,
+        network: Network,
+        batches: Batches,
+        weights: GaussianWeights,
+        lams: Sequence[float],
+        batch_size: int | None = None,
     ) -> None:
-        network = posterior.network.holding(posterior.mean)
-        quicken(network, x)
-        relative = isinstance(network.likelihood, Categorical)
-        large, weights = x.is_cpu and len(x) * posterior.size >= _WORTH_COMPILING, network.weights()
-        compiled = {b.names[0] for b in posterior.blocks if large and keeps_rows(b, weights)}
-        shares = {
-            block: BlockCovariance(block, lams, posterior.mean, block.names[0] in compiled)
-            for block in posterior.blocks
-        }
+        self.mean, covariances = summarised_outputs(
+            network, batches, weights, lams, lambda mean, y, covariance: covariance, batch_size
+        )
+        self.covariances = dict(zip(lams, covariances, strict=True))
+        self.suits_two_threads = self.mean.is_cpu and self.mean.numel() >= _OVERLAPPED_OUTPUTS
 
-        def directions(outputs: Tensor, _rows: slice) -> Tensor:
-            unit = torch.eye(outputs.shape[1], dtype=outputs.dtype, device=outputs.device)
-            return (unit[:-1] - unit[-1] if relative else unit).expand(len(outputs), -1, -1)
-
-        def of_batch(batch: tuple[Tensor, dict[str, Gradient]]) -> tuple[Tensor, Tensor]:
-            outputs, gradients = batch
-            each = [share([gradients[n] for n in block.names]) for block, share in shares.items()]
-            return outputs, torch.stack(each).sum(0)
-
-        def measure(layers: Layers) -> tuple[Tensor, Tensor]:
-            batches = each_batch(
-                network, layers, list(network.names), x, directions, batch_size, compiled
-            )
-            worthwhile = _worth_overlapping(network, layers, x, len(lams), batch_size)
-            found = overlapped(of_batch, batches) if worthwhile else map(of_batch, batches)
-            means, covariances = zip(*found, strict=True)
-            return torch.cat(means), torch.cat(covariances)
-
-        self.mean, covariances = with_exact_layers(network, x, measure)
-        if not covariances.isfinite().all():
-            raise OverflowError(
-                "The linearised variances are NaN or infinite. Scale the inputs as in training, "
-                "use a smaller prior_var, or convert the model with model.double()."
-            )
-        self.covariances = dict(zip(lams, map(symmetric, covariances.unbind(2)), strict=True))
-        self.overlaps = x.is_cpu and self.mean.numel() >= _OVERLAPPED_OUTPUTS
-        width = self.covariances[lams[0]].shape[1]
-        self._noise = SharedNoise("outputs", (1, width, _TOGETHER, 1, len(x)), self.mean)
-
-    def outputs(self, posterior: "Posterior", seed: int) -> Iterator[Tensor]:
+    def outputs(self, weights: GaussianWeights, seed: int) -> Iterator[Tensor]:
         """Endless draws with each example's exact marginal. Examples get independent noise."""
         # With the examples last, the many tiny triangular products become a few long vector ones.
-        root = _cholesky(self.covariances[posterior.lam]).permute(2, 1, 0).contiguous()
+        root = _cholesky(self.covariances[weights.lam]).permute(2, 1, 0).contiguous()
         width, mean = len(root), self.mean.T.contiguous()
-        for [noise] in self._noise.batches(seed):
+        shape = (1, width, _TOGETHER, 1, len(self.mean))
+        for [noise] in normal_batches(seed, "outputs", shape, self.mean):
             draws = mean.repeat(_TOGETHER, 1, 1)
             for j in range(width):
                 draws[:, j:width].addcmul_(noise[j], root[j, j:])

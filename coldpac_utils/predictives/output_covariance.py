@@ -2,19 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from coldpac_utils.network.gradients import Factored, Gradient, densely
-from coldpac_utils.network.kernels import batched_product, joined, linear
+from coldpac_utils.network.kernels import joined
 from coldpac_utils.network.network import working_floats
-from coldpac_utils.network.pooled import Picked
 from coldpac_utils.weights.gaussian import Block
-
-_LIVE_LAMS = 10  # with fewer, one product for all the rows costs less than picking each row's terms
 
 
 def pair_count(width: int) -> int:
@@ -38,34 +35,50 @@ def pair_products(rows: Tensor) -> Tensor:
 
 
 def symmetric(entries: Tensor) -> Tensor:
-    """Turn (examples, pairs) into (examples, width, width)."""
+    """Turn (examples, pairs, λ) into (examples, width, width, λ)."""
     width = math.isqrt(2 * entries.shape[1])
     i, j = pair_indices(width, entries.device)
-    full = entries.new_empty(len(entries), width, width)
+    full = entries.new_empty(len(entries), width, width, entries.shape[2])
     full[:, i, j] = full[:, j, i] = entries
     return full
 
 
-def keeps_rows(block: Block, weights: dict[str, Tensor]) -> bool:
-    """Whether the block is one weight, in a basis that does not mix that weight's rows."""
-    name, *others = block.names
-    return not others and block.left is None and block.shape[:1] == weights[name].shape[:1]
+def in_basis(block: Block, gradients: list[Gradient], like: Tensor) -> Factored | Tensor:
+    """The block's gradients in its basis: still factored, or as (examples, outputs, weights)."""
+    gradient, *others = gradients
+    if isinstance(gradient, Factored) and not others and gradient.shape == block.shape:
+        # Rotating the two factors is far cheaper than rotating their product.
+        upstream, inputs = gradient.upstream.to(like), gradient.inputs.to(like)
+        return Factored(
+            upstream if block.left is None else upstream @ block.left,
+            inputs if block.right is None else inputs @ block.right,
+        )
+    dense = torch.cat(list(map(densely, gradients)), 2).to(like)
+    return block.to_basis(dense.unflatten(2, block.shape)).flatten(2)
 
 
-def _few_live_terms(gradient: Factored) -> bool:
-    first = gradient.upstream[:, 0]
-    few_positions = 1 < gradient.positions <= gradient.upstream.shape[1]
-    return few_positions and 2 * int(first.count_nonzero()) <= first.numel()
+def add_share(total: Tensor, gradient: Factored | Tensor, variances: Tensor) -> None:
+    """Add a block's J Σ Jᵀ at one λ to the (examples, outputs, outputs) total.
+
+    With many outputs this beats `BlockCovariance`, whose pairs of outputs outgrow the memory.
+    """
+    if isinstance(gradient, Factored) and gradient.positions == 1:
+        # In the basis a dense layer's outputs are independent, so only their variances are needed.
+        upstream = gradient.upstream[:, :, 0]
+        total.baddbmm_(upstream * linear(gradient.inputs.square(), variances), upstream.mT)
+        return
+    start = 0
+    for piece in gradient.pieces() if isinstance(gradient, Factored) else [gradient]:
+        jacobian = densely(piece)
+        total[start : start + len(jacobian)].baddbmm_(jacobian * variances.flatten(), jacobian.mT)
+        start += len(jacobian)
 
 
 class BlockCovariance:
-    """Maps a batch's gradients to (examples, pairs of outputs, λ).
+    """Maps a batch's gradients to (examples, pairs of outputs, λ)."""
 
-    `compiled` allows the loops of `live_terms`, and needs a block for which `keeps_rows` holds.
-    """
-
-    def __init__(self, block: Block, lams: Sequence[float], like: Tensor, compiled: bool) -> None:
-        self._block, self._lams, self._like, self._compiled = block, lams, like, compiled
+    def __init__(self, block: Block, lams: Sequence[float], like: Tensor) -> None:
+        self._block, self._lams, self._like = block, lams, like
         self._floats = working_floats(like.device)
 
     def _variances(self, lam_axis: int) -> Tensor:
@@ -78,32 +91,16 @@ class BlockCovariance:
         return self._variances(0).flatten(1).T.contiguous()  # (weights, λ)
 
     @cached_property
-    def _variances_by_row(self) -> Tensor:
-        return self._variances(1)  # (rows, λ, columns)
-
-    @cached_property
     def _variances_by_column(self) -> Tensor:
         return self._variances(1).flatten(0, 1).T.contiguous()  # (columns, rows × λ)
 
     def __call__(self, gradients: list[Gradient]) -> Tensor:
-        block, gradient = self._block, gradients[0]
-        if isinstance(gradient, Picked):
-            return self._by_live_terms(gradient)
-        is_layer = len(gradients) == 1 and isinstance(gradient, Factored)
-        if not isinstance(gradient, Factored) or not is_layer or gradient.shape != block.shape:
-            dense = torch.cat(list(map(densely, gradients)), 2)
-            rotated = block.to_basis(dense.reshape(*dense.shape[:2], *block.shape)).flatten(2)
-            count = max(1, self._floats // (pair_count(dense.shape[1]) * block.size))
-            return joined([self._by_output_pairs(part) for part in rotated.split(count)])
-        if self._compiled and len(self._lams) >= _LIVE_LAMS and _few_live_terms(gradient):
-            return self._by_live_terms(gradient.picked())
-        # Rotating the two factors is far cheaper than rotating their product.
-        upstream, inputs = gradient.upstream, gradient.inputs
-        gradient = Factored(
-            upstream if block.left is None else linear(upstream, block.left.T),
-            inputs if block.right is None else linear(inputs, block.right.T),
-        )
-        if gradient.positions <= (width := upstream.shape[1]):
+        block = self._block
+        gradient = in_basis(block, gradients, self._like)
+        if isinstance(gradient, Tensor):
+            count = max(1, self._floats // (pair_count(gradient.shape[1]) * block.size))
+            return joined([self._by_output_pairs(part) for part in gradient.split(count)])
+        if gradient.positions <= (width := gradient.upstream.shape[1]):
             pieces = gradient.pieces(pair_count(gradient.positions) * math.ceil(block.shape[1] / 4))
             return joined([self._by_position_pairs(piece) for piece in pieces])
         pieces = gradient.pieces(pair_count(width) * block.size)
@@ -115,16 +112,8 @@ class BlockCovariance:
         parts = zip(jacobian.split(chunk, 2), self._variances_by_weight.split(chunk), strict=True)
         return reduce(torch.add, (linear(pair_products(part), v.T) for part, v in parts))
 
-    def _by_live_terms(self, gradient: Picked) -> Tensor:
-        """The same from the terms that ReLUs and pooling leave."""
-        from coldpac_utils.predictives.cpu.live_terms import live_covariance
-
-        if (right := self._block.right) is not None:
-            gradient = replace(gradient, inputs=linear(gradient.inputs, right.T))
-        return live_covariance(gradient, self._variances_by_row)
-
     def _by_position_pairs(self, gradient: Factored) -> Tensor:
-        """The same without the Jacobian, for a layer with few positions.
+        """The same sum without forming the Jacobian, for a layer with few positions.
 
         In the basis the layer's output rows are independent. So find each row's covariance
         between positions, and carry that forward to the outputs.
@@ -148,4 +137,4 @@ class BlockCovariance:
         first, second = first.view(examples, width, 1, -1), second.view(examples, 1, width, -1)
         count = max(1, self._floats // (2 * width**2 * between.shape[1]))
         parts = zip(first.split(count), second.split(count), between.split(count), strict=True)
-        return joined([batched_product((a * b).flatten(1, 2), part) for a, b, part in parts])
+        return joined([(a * b).flatten(1, 2) @ part for a, b, part in parts])

@@ -3,35 +3,36 @@
 Both classes map (draws, examples per draw, *input) to (draws, examples per draw, width).
 """
 
-import warnings
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor, nn
 
+from coldpac_utils.guest import silenced
 from coldpac_utils.network.layers import Layers, covered_names, patches, run_watching
 from coldpac_utils.network.network import Network, working_floats
+from coldpac_utils.network.unfused import Transformable
 from coldpac_utils.predictives.layer_noise import layer_noise
-from coldpac_utils.predictives.sampled import Sampler
-
-if TYPE_CHECKING:
-    from coldpac_utils.posteriors.posterior import Posterior
+from coldpac_utils.weights.gaussian import GaussianWeights
 
 
 class PerExampleNoise:
     """A draw per example, added to each layer's output at the mean. Needs exact layers only."""
 
-    def __init__(self, posterior: "Posterior", network: Network, layers: Layers) -> None:
+    def __init__(self, weights: GaussianWeights, network: Network, layers: Layers) -> None:
         self._network, self._layers = network, layers
         self._blocks = {
-            block.names[0]: (block, block.deviation(posterior.lam, posterior.mean))
-            for block in posterior.blocks
+            block.names[0]: (block, block.deviation(weights.lam, weights.mean))
+            for block in weights.blocks
         }
 
     @staticmethod
-    def applies(posterior: "Posterior", network: Network, layers: Layers) -> bool:
+    def applies(weights: GaussianWeights, network: Network, layers: Layers) -> bool:
         covered = covered_names(network, layers)
-        return posterior.structure != "full" and len(covered) == len(network.names)
+        rows = {name: weight.shape[:1] for name, weight in network.weights().items()}
+        # A full posterior's one block is a column that holds every parameter.
+        by_parameter = all(
+            len(b.names) == 1 and rows[b.names[0]] == b.shape[:1] for b in weights.blocks
+        )
+        return by_parameter and len(covered) == len(network.names)
 
     def __call__(self, groups: Tensor, generator: torch.Generator) -> Tensor:
         def perturbed(prefix: str, inputs: Tensor, outputs: Tensor) -> Tensor:
@@ -48,22 +49,23 @@ class PerExampleNoise:
 class WholeDraws:
     """Draws all the weights for each group. Right for every model and posterior."""
 
-    def __init__(self, posterior: "Posterior", network: Network) -> None:
-        self._network, self._sampler = network, Sampler(posterior)
+    def __init__(self, weights: GaussianWeights, network: Network) -> None:
+        self._network, self._weights = network, weights
         self._vectorise = True
 
     def __call__(self, groups: Tensor, generator: torch.Generator) -> Tensor:
-        count = max(1, 4 * working_floats(groups.device) // len(self._sampler.mean))
+        count = max(1, 4 * working_floats(groups.device) // len(self._weights.mean))
         return torch.cat([self._run(part, generator) for part in groups.split(count)])
 
     def _run(self, groups: Tensor, generator: torch.Generator) -> Tensor:
-        draws = self._sampler.offsets(generator, len(groups)).add_(self._sampler.mean)
-        network = self._network
+        mean, network = self._weights.mean, self._network
+        noise = mean.new_empty(len(groups), len(mean)).normal_(generator=generator)
+        draws = self._weights.from_noise(noise)
         if self._vectorise and len(groups) > 1:
             try:
-                with warnings.catch_warnings(action="ignore"):  # of operations that vmap loops over
+                with silenced(), Transformable():  # vmap warns of each loop that it falls back on.
                     return torch.func.vmap(network.called_with)(network.unflatten(draws), groups)
-            except (RuntimeError, AssertionError):  # vmap cannot follow every model
+            except (RuntimeError, AssertionError):  # vmap cannot follow every model.
                 self._vectorise = False
         outputs = []
         for draw, group in zip(draws, groups, strict=True):
@@ -75,10 +77,10 @@ class WholeDraws:
         return len(group) if len(group) <= 32 else self._network.batch_size(group)
 
 
-def weights_drawn(posterior: "Posterior", network: Network, layers: Layers) -> int:
+def weights_drawn(weights: GaussianWeights, network: Network, layers: Layers) -> int:
     """How many random numbers one draw takes at best, which is most of its cost."""
-    if not PerExampleNoise.applies(posterior, network, layers):
-        return posterior.size
+    if not PerExampleNoise.applies(weights, network, layers):
+        return len(weights.mean)
     return sum(
         layer.weight.numel() if isinstance(layer, nn.Conv2d) else len(layer.weight)
         for layer in layers.values()

@@ -6,40 +6,38 @@ Each example gets its own draws of the head's weights, so their noise cancels ac
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import torch
 from torch import Tensor, fx, nn
+from torch.nn.functional import linear
 
-from coldpac_utils.network.kernels import linear
+from coldpac_utils.network.batches import Batches, first_rows
 from coldpac_utils.network.likelihoods import Gaussian
-from coldpac_utils.network.network import Network, first_rows, flatten
+from coldpac_utils.network.network import Network, flatten
 from coldpac_utils.predictives.cpu.fused import plain_module, runs_no_user_code
 from coldpac_utils.predictives.cpu.layout import same_but_for_rounding
 from coldpac_utils.predictives.layer_noise import layer_noise
-from coldpac_utils.predictives.sampled import SampledPredictive, Sampler
+from coldpac_utils.predictives.sampled import SampledPredictive
+from coldpac_utils.predictives.tracing import ROOT, traced
+from coldpac_utils.weights.gaussian import GaussianWeights
 from coldpac_utils.weights.noise import stream
 
-if TYPE_CHECKING:
-    from coldpac_utils.posteriors.posterior import Posterior
-
 HEAD_DRAWS = 8
-_ROWS = 1024  # fixed, so that the noise does not depend on the batch size
+_ROWS = 1024  # It is fixed, so that the noise does not depend on the batch size.
 _TRUNK_COST = 4  # how many times the head's activations the trunk must have, to repay the split
-_ROOT = "0."  # tracing wraps the model, which prefixes every name
 
 Step = tuple[str, nn.Linear] | Callable[[Tensor], Tensor]  # a dense layer comes with its prefix
 
 
-def _step(node: fx.Node, traced: fx.GraphModule) -> Step | None:
+def _step(node: fx.Node, model: fx.GraphModule) -> Step | None:
     """What a node does to its one input, if that is a dense layer or has no weights."""
     if len(node.all_input_nodes) != 1 or node.args[:1] != (node.all_input_nodes[0],):
         return None
-    if layer := plain_module(node, traced, nn.Linear):
-        return f"{node.target}.".removeprefix(_ROOT), layer
+    if layer := plain_module(node, model, nn.Linear):
+        return f"{node.target}.".removeprefix(ROOT), layer
     if node.op == "call_module":
-        module = traced.get_submodule(str(node.target))
+        module = model.get_submodule(str(node.target))
         return module if len(node.args) == 1 and not list(module.parameters()) else None
     if node.op not in ("call_function", "call_method"):
         return None
@@ -48,85 +46,81 @@ def _step(node: fx.Node, traced: fx.GraphModule) -> Step | None:
     return lambda x: function(x, *rest, **options)
 
 
-def _split(traced: fx.GraphModule) -> tuple[fx.GraphModule, list[Step]]:
+def _split(model: fx.GraphModule) -> tuple[fx.GraphModule, list[Step]]:
     """The trunk, and the longest chain of steps that starts at a dense layer and ends the model."""
-    [output] = traced.graph.find_nodes(op="output")
+    [output] = model.graph.find_nodes(op="output")
     [node] = output.all_input_nodes
     chain: list[Step] = []
     head: list[Step] = []
-    while (step := _step(node, traced)) is not None:
+    while (step := _step(node, model)) is not None:
         chain.insert(0, step)
         [node] = node.all_input_nodes
         if isinstance(step, tuple):
             head, output.args = list(chain), (node,)
-    traced.graph.eliminate_dead_code(lambda n: n.op in ("placeholder", "output"))
-    return fx.GraphModule(traced, traced.graph), head
+    model.graph.eliminate_dead_code(lambda n: n.op in ("placeholder", "output"))
+    return fx.GraphModule(model, model.graph), head
 
 
-class HeadAveragedPredictive:
+def _make_up(trunk: Network, head: list[Step], network: Network, probe: Tensor) -> bool:
+    """Whether the two parts give the network's outputs, and repeated rows do not interact."""
+    own = flatten(network.weights().values())
+    network.hold(network.other_weights())  # Tracing can take a weight for a constant.
+    expected = network.model(probe.clone()).reshape(len(probe), -1).repeat(2, 1)
+    try:
+        found = trunk(probe).repeat(2, 1)
+        for step in head:
+            found = step[1](found) if isinstance(step, tuple) else step(found)
+        return same_but_for_rounding(found.reshape(expected.shape), expected)
+    except RuntimeError:  # The head takes more than a vector per example, so the shapes clash.
+        return False
+    finally:
+        network.hold(own)
+
+
+class SharedTrunkPredictive:
     """Like `SampledPredictive`, but each draw is (HEAD_DRAWS, examples, width)."""
 
-    def __init__(self, posterior: "Posterior", x: Tensor, batch_size: int | None) -> None:
-        network = posterior.network.holding(posterior.mean)
-        traced = fx.symbolic_trace(nn.Sequential(network.model))
-        self._shareable = runs_no_user_code(traced)
-        trunk, self._head = _split(traced)
-        self._layers = dict(step for step in self._head if isinstance(step, tuple))
-        uses = Counter(id(w) for w in trunk.parameters())
-        uses.update(id(w) for s in self._head if isinstance(s, tuple) for w in s[1].parameters())
-        names = [
-            name.removeprefix(_ROOT) for name, w in trunk.named_parameters() if w.requires_grad
-        ]
-        names = [name for name in network.names if name in names]
-        # Its likelihood only keeps the features from being read as logits.
-        self._trunk = Network(trunk, Gaussian(1.0), [_ROOT + name for name in names])
-        widths = sum(layer.out_features for layer in self._layers.values())
-        if (
-            len(self._layers) < 2  # one layer's noise is too small a share of the whole
-            or not names
-            or max(uses.values()) > 1
-            or any(len(block.names) > 1 for block in posterior.blocks)
-            or sum(self._trunk.activations(x)) < _TRUNK_COST * HEAD_DRAWS * widths
-        ):
-            raise ValueError("The model has no dense head worth drawing apart.")
-        self._check(posterior, network, first_rows(x, 5))
-        self._features = SampledPredictive(self._of_trunk(posterior), x, batch_size)
-
-    @property
-    def overlaps(self) -> bool:
-        return self._shareable and self._features.overlaps
+    def __init__(
+        self, trunk: Network, head: list[Step], width: int, batches: Batches, batch_size: int | None
+    ) -> None:
+        self._trunk_names = {name.removeprefix(ROOT) for name in trunk.names}
+        self._head, self._width = head, width
+        self._layers = dict(step for step in head if isinstance(step, tuple))
+        self._features = SampledPredictive(trunk, batches, batch_size)
+        self.suits_two_threads = self._features.suits_two_threads
 
     @classmethod
-    def if_exact(cls, posterior: "Posterior", x: Tensor, batch_size: int | None) -> Self | None:
-        try:
-            return cls(posterior, x, batch_size)
-        except Exception:  # the user's code may fail in any way on proxies
+    def if_suited(cls, network: Network, batches: Batches, batch_size: int | None) -> Self | None:
+        """None unless costly layers feed a dense head, and share no weight with it."""
+        if (model := traced(network.model)) is None:
             return None
+        shareable, probe = runs_no_user_code(model), first_rows(batches, 5)
+        body, head = _split(model)
+        layers = [step[1] for step in head if isinstance(step, tuple)]
+        uses = Counter(id(weight) for part in (body, *layers) for weight in part.parameters())
+        in_body = dict(body.named_parameters())
+        names = [ROOT + name for name in network.names if ROOT + name in in_body]
+        # One layer's noise would be too small a share of the whole to repay the split.
+        if len(layers) < 2 or not names or max(uses.values()) > 1:
+            return None
+        # This likelihood only keeps the features from being read as logits.
+        trunk = Network(body, Gaussian(1.0), names)
+        trunk.needs_two_rows = network.needs_two_rows
+        widths = sum(layer.out_features for layer in layers)
+        if not _make_up(trunk, head, network, probe):
+            return None
+        if sum(trunk.activations(probe)) < _TRUNK_COST * HEAD_DRAWS * widths:
+            return None
+        found = cls(trunk, head, network.width(probe), batches, batch_size)
+        found.suits_two_threads &= shareable
+        return found
 
-    def _check(self, posterior: "Posterior", network: Network, probe: Tensor) -> None:
-        """At a draw, since tracing can bake a weight in. Repeated rows must not interact."""
-        network.hold(
-            posterior.mean + Sampler(posterior).offsets(stream(0, "probe", probe.device), 1)[0]
-        )
-        expected = network.model(probe.clone()).reshape(len(probe), -1)
-        found = self._trunk(probe).repeat(2, 1)
-        for step in self._head:
-            found = step[1](found) if isinstance(step, tuple) else step(found)
-        if not same_but_for_rounding(found.reshape(2, *expected.shape), expected.expand(2, -1, -1)):
-            raise ValueError("The trunk and the head do not make up the model.")
-        network.hold(posterior.mean)
-        self._width = network(probe).shape[1]
-
-    def _of_trunk(self, posterior: "Posterior") -> "Posterior":
-        blocks = [b for b in posterior.blocks if _ROOT + b.names[0] in self._trunk.names]
-        mean = flatten(self._trunk.weights().values())
-        return replace(posterior, network=self._trunk, blocks=tuple(blocks), mean=mean)
-
-    def outputs(self, posterior: "Posterior", seed: int) -> Iterator[Tensor]:
-        generator = stream(seed, "head", posterior.mean.device)
+    def outputs(self, weights: GaussianWeights, seed: int) -> Iterator[Tensor]:
+        """`weights` must have a block for each parameter."""
+        generator = stream(seed, "head", weights.mean.device)
         spreads = {
-            block.names[0]: (block, block.deviation(posterior.lam, posterior.mean))
-            for block in posterior.blocks
+            block.names[0]: (block, block.deviation(weights.lam, weights.mean))
+            for block in weights.blocks
             if block.names[0].startswith(tuple(self._layers))
         }
 
@@ -134,7 +128,8 @@ class HeadAveragedPredictive:
             outputs = linear(x, layer.weight, layer.bias).repeat(copies, 1)
             if weight := spreads.get(prefix + "weight"):
                 outputs += layer_noise(*weight, x[:, None], generator, copies)[:, 0]
-            if bias := spreads.get(prefix + "bias"):  # a small part of the noise: examples share it
+            if bias := spreads.get(prefix + "bias"):
+                # A bias makes little of the noise, so the examples share its draws.
                 noise = layer_noise(*bias, x.new_ones(HEAD_DRAWS, 1, 1), generator)
                 outputs.view(HEAD_DRAWS, -1, layer.out_features).add_(noise)
             return outputs
@@ -142,10 +137,10 @@ class HeadAveragedPredictive:
         def through_head(x: Tensor) -> Tensor:
             rows = len(x)
             for step in self._head:
-                copies = HEAD_DRAWS * rows // len(x)  # the first layer makes them
+                copies = HEAD_DRAWS * rows // len(x)  # The first layer makes the copies.
                 x = dense(*step, x, copies) if isinstance(step, tuple) else step(x)
             x = x.reshape(HEAD_DRAWS, rows, -1)
-            return nn.functional.pad(x, (self._width - x.shape[2], 0))  # as Network, for one logit
+            return nn.functional.pad(x, (self._width - x.shape[2], 0))  # One logit becomes two.
 
-        for features in self._features.outputs(self._of_trunk(posterior), seed):
+        for features in self._features.outputs(weights.marginal(self._trunk_names), seed):
             yield torch.cat([through_head(part) for part in features.split(_ROWS)], 1)

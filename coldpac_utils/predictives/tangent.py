@@ -1,68 +1,73 @@
-"""The linearised predictive for many outputs: a derivative along each weight draw."""
+"""The linearised predictive for many classes: a derivative along each weight draw."""
 
-import warnings
+import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from itertools import chain
 
 import torch
 from torch import Tensor
 
-from coldpac_utils.network.isolation import unfused
-from coldpac_utils.predictives.sampled import Sampler
+from coldpac_utils.guest import silenced
+from coldpac_utils.network.batches import Batches, first_rows
+from coldpac_utils.network.network import Network, flatten
+from coldpac_utils.network.unfused import Transformable, Unfused
+from coldpac_utils.weights import Weights
 
-if TYPE_CHECKING:
-    from coldpac_utils.posteriors.posterior import Posterior
-
+_FORWARD_MODE = threading.Lock()  # torch has one forward-mode level for the whole process.
 _NO_DERIVATIVE = (
-    'With this many outputs, predictive="linearised" needs forward-mode derivatives or a '
+    'With this many classes, predictive="linearised" needs forward-mode derivatives or a '
     "differentiable backward pass, and an operation in the model has neither. Give it one, or use "
     'predictive="sampled".'
 )
 
 
 class TangentPredictive:
-    """Draws f(x; mean) + J(x)(w − mean) without forming J."""
+    """Draws f(x; c) + J(x)(w − c) without forming J. The centre c is what the network holds."""
 
-    overlaps = False
+    suits_two_threads = False
 
-    def __init__(self, posterior: "Posterior", x: Tensor, batch_size: int | None) -> None:
-        self._network = posterior.network.holding(posterior.mean)
-        self._centre = self._network.unflatten(posterior.mean)
-        self._batches = x.split(batch_size or self._network.batch_size(x))
+    def __init__(self, network: Network, batches: Batches, batch_size: int | None = None) -> None:
+        self._network, self._batches = network, batches
+        self._centre = flatten(network.weights().values())
+        self._batch_size = batch_size or network.batch_size(first_rows(batches, 2))
         self._has_forward_mode = True
 
-    def outputs(self, posterior: "Posterior", seed: int) -> Iterator[Tensor]:
-        for offset in Sampler(posterior).each_offset(seed):
-            tangent = self._network.unflatten(offset)
-            yield torch.cat([self._linearised(tangent, batch) for batch in self._batches])
+    def outputs(self, weights: Weights, seed: int) -> Iterator[Tensor]:
+        for draw in chain.from_iterable(weights.draws(seed)):
+            tangent = self._network.unflatten(draw - self._centre)
+            batches = self._batches.split(self._batch_size)
+            yield torch.cat([self._linearised(tangent, x) for x, _ in batches])
 
     def _linearised(self, tangent: dict[str, Tensor], x: Tensor) -> Tensor:
-        with unfused(self._network):
-            if self._has_forward_mode:
-                try:
-                    return self._by_forward_mode(tangent, x)
-                except RuntimeError:  # CUDA's recurrent cells lack it, as do most custom functions
-                    self._has_forward_mode = False
+        if self._has_forward_mode:
             try:
-                return self._by_two_backward_passes(tangent, x)
-            except RuntimeError as error:
-                if isinstance(error, NotImplementedError) or "not implemented" in str(error):
-                    raise ValueError(_NO_DERIVATIVE) from error
-                raise
+                return self._by_forward_mode(tangent, x)
+            except RuntimeError:  # Most custom functions have no forward mode.
+                self._has_forward_mode = False
+        try:
+            return self._by_two_backward_passes(tangent, x)
+        except RuntimeError as error:
+            if isinstance(error, NotImplementedError) or "not implemented" in str(error):
+                raise ValueError(_NO_DERIVATIVE) from error
+            raise
 
     def _by_forward_mode(self, tangent: dict[str, Tensor], x: Tensor) -> Tensor:
+        def outputs_at(weights: dict[str, Tensor]) -> Tensor:
+            with Transformable():
+                return self._network.called_with(weights, x)
+
+        centre = self._network.unflatten(self._centre)
         # Forward mode loads a part of torch that warns of its own deprecated code.
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            value, change = torch.func.jvp(
-                lambda weights: self._network.called_with(weights, x), (self._centre,), (tangent,)
-            )[:2]
+        with _FORWARD_MODE, silenced(FutureWarning), silenced(DeprecationWarning):
+            value, change = torch.func.jvp(outputs_at, (centre,), (tangent,))[:2]
         return value + change
 
     def _by_two_backward_passes(self, tangent: dict[str, Tensor], x: Tensor) -> Tensor:
         """J t is the gradient in u of (Jᵀ u) · t."""
         weights = self._network.weights()
         with torch.enable_grad():
-            value = self._network(x)
+            with Unfused():
+                value = self._network(x)
             probe = torch.arange(value.numel()).to(value).cos().view_as(value).requires_grad_()
             pulled = torch.autograd.grad(
                 value, list(weights.values()), probe, create_graph=True, materialize_grads=True

@@ -1,11 +1,15 @@
-"""One block of a Gaussian: an orthonormal basis, curvature in that basis, and a prior variance."""
+"""The Gaussian that every structure shares: block by block, a basis, a curvature and a prior."""
 
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from coldpac_utils.network.kernels import batched_product, linear
+from coldpac_utils.weights.noise import normal_batches
+
+_SMALL_DRAWS = 2**18  # Draws that fit in this many numbers are rotated together.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +56,64 @@ class Block:
     def from_basis(self, coordinates: Tensor) -> Tensor:
         """Turn (draws, rows, columns) coordinates into weights."""
         if self.right is not None:
-            coordinates = linear(coordinates, self.right)
+            coordinates = coordinates @ self.right.T
         if self.left is None:
             return coordinates
-        if self.shape[1] == 1:  # then the draws together make one product
-            return linear(coordinates.mT, self.left).mT
-        return batched_product(self.left.expand(len(coordinates), -1, -1), coordinates)
+        if self.shape[1] == 1:  # Then all the draws make one product.
+            return (coordinates.mT @ self.left.T).mT
+        return self.left.expand(len(coordinates), -1, -1) @ coordinates
 
     def to_basis(self, weights: Tensor) -> Tensor:
         if self.right is not None:
             weights = weights @ self.right
         return weights if self.left is None else (weights.mT @ self.left).mT
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianWeights:
+    """Weights with the precision ``lam * curvature + 1/prior_var`` in each block's basis."""
+
+    blocks: tuple[Block, ...]
+    mean: Tensor
+    prior_mean: Tensor
+    lam: float
+
+    def _by_block(self, flat: Tensor) -> Iterator[tuple[Block, Tensor]]:
+        """Each block, with a view of its part of (..., d) in its shape."""
+        parts = flat.split([block.size for block in self.blocks], dim=-1)
+        return (
+            (b, part.unflatten(-1, b.shape)) for b, part in zip(self.blocks, parts, strict=True)
+        )
+
+    def mean_kl(self) -> float:
+        """The part of the KL that the distance between the means makes: Σ Δ²/(2 σπ²)."""
+        shifts = self._by_block(self.mean.cpu().double() - self.prior_mean.cpu().double())
+        return sum(float((shift.square() / block.prior_var).sum()) / 2 for block, shift in shifts)
+
+    def kl(self) -> float:
+        return self.mean_kl() + sum(block.covariance_kl(self.lam) for block in self.blocks)
+
+    def marginal(self, names: Container[str]) -> "GaussianWeights":
+        """The distribution of these parameters alone, each of which is a block."""
+        mean, prior_mean = (
+            torch.cat([part.flatten() for b, part in self._by_block(flat) if b.names[0] in names])
+            for flat in (self.mean, self.prior_mean)
+        )
+        blocks = tuple(block for block in self.blocks if block.names[0] in names)
+        return GaussianWeights(blocks, mean, prior_mean, self.lam)
+
+    @cached_property
+    def _deviations(self) -> Tensor:
+        return torch.cat([block.deviation(self.lam, self.mean).flatten() for block in self.blocks])
+
+    def from_noise(self, noise: Tensor) -> Tensor:
+        """Turn (count, d) standard normal noise into draws, in place."""
+        for block, part in self._by_block(noise.mul_(self._deviations)):
+            if block.left is not None or block.right is not None:
+                part.copy_(block.from_basis(part))
+        return noise.add_(self.mean)
+
+    def draws(self, seed: int) -> Iterator[Tensor]:
+        together = min(max(_SMALL_DRAWS // len(self.mean), 1), 20)
+        noise = normal_batches(seed, "weights", (together, len(self.mean)), self.mean)
+        return map(self.from_noise, noise)

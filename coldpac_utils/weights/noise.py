@@ -1,15 +1,12 @@
-"""Standard normal noise that depends on a seed alone, so that every λ can share it."""
+"""Random streams that depend on a seed alone, so that every λ can share its noise."""
 
 import hashlib
 from collections.abc import Iterator
-from itertools import count
 
 import torch
 from torch import Tensor
 
 from coldpac_utils.checks import whole
-
-_KEPT_BYTES = 2**23
 
 
 def stream(seed: int, purpose: str, device: torch.device | str = "cpu") -> torch.Generator:
@@ -18,28 +15,16 @@ def stream(seed: int, purpose: str, device: torch.device | str = "cpu") -> torch
     return torch.Generator(device).manual_seed(int.from_bytes(digest[:8], "little") >> 1)
 
 
-class SharedNoise:
-    """Endless batches of one shape. The first few are kept, so that a second λ need not draw them.
+def normal_batches(
+    seed: int, purpose: str, shape: tuple[int, ...], like: Tensor
+) -> Iterator[Tensor]:
+    """Endless standard normal noise of one shape.
 
-    Each row of a batch is drawn by a call of its own, and so does not depend on the number of rows.
+    Each row is drawn by a call of its own, and so does not depend on how many rows a batch has.
     """
-
-    def __init__(self, purpose: str, shape: tuple[int, ...], like: Tensor) -> None:
-        self._purpose, self._shape, self._like = purpose, shape, like
-        self._kept: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
-
-    def batches(self, seed: int) -> Iterator[Tensor]:
-        """The caller must not change them."""
-        generator = stream(seed, self._purpose, self._like.device)
-        for index in count():
-            if kept := self._kept.get((seed, index)):
-                noise, state = kept
-                generator.set_state(state)
-            else:
-                noise = self._like.new_empty(self._shape)
-                for row in noise:
-                    row.normal_(generator=generator)
-                state = generator.get_state()
-                if (index + 1) * (noise.nbytes + state.nbytes) <= _KEPT_BYTES:
-                    self._kept[seed, index] = noise, state
-            yield noise
+    generator = stream(seed, purpose, like.device)
+    while True:
+        noise = like.new_empty(shape)
+        for row in noise:
+            row.normal_(generator=generator)
+        yield noise

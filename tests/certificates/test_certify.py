@@ -8,7 +8,7 @@ from zoo import DEVICES, case
 
 import coldpac_utils as cp
 from coldpac_utils.certificates import gibbs_risk
-from coldpac_utils.predictives import sampled
+from coldpac_utils.weights import noise
 
 
 def easy_case(n=2000, device="cpu", **options):
@@ -64,7 +64,7 @@ def test_catonis_bound_uses_the_posteriors_lam():
 
 def test_the_final_draws_come_from_a_stream_that_nothing_else_used(monkeypatch):
     seeds = []
-    for module in (gibbs_risk, sampled):
+    for module in (gibbs_risk, noise):
 
         def recording(*args, stream=module.stream):
             seeds.append((generator := stream(*args)).initial_seed())

@@ -45,4 +45,4 @@ def test_a_traced_view_of_a_weight_still_follows_the_draws(two_threads):
     torch.manual_seed(0)
     model = Custom(lambda m, x: m.a(x).tanh() @ next(m.b.parameters()).T, a=nn.Linear(4, 4))
     model.b = nn.Linear(4, 3, bias=False)
-    assert not overlapped_and_right(model.double(), torch.randn(9, 4).double(), two_threads)
+    assert overlapped_and_right(model.double(), torch.randn(9, 4).double(), two_threads)

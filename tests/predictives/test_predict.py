@@ -4,17 +4,17 @@ import pytest
 import torch
 from torch import fx, nn
 from torch.testing import assert_close
-from zoo import DEVICES, MODELS, Custom, case, covariance, jacobian, mlp, outputs_at
+from zoo import DEVICES, MODELS, Custom, case, covariance, ingredients, jacobian, mlp, outputs_at
 
 import coldpac_utils as cp
-from coldpac_utils.models.convolutional import image_classifier
 from coldpac_utils.network import gradients, kernels
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.network.network import Network
-from coldpac_utils.predictives.cpu.fused import fast_forward
-from coldpac_utils.predictives.cpu.layout import quicken, same_but_for_rounding
+from coldpac_utils.predictives.cpu.fused import fused
+from coldpac_utils.predictives.cpu.layout import arrange_for_cpu, same_but_for_rounding
 from coldpac_utils.predictives.linearised import GaussianPredictive
+from coldpac_utils.predictives.sampled import SampledPredictive
 from coldpac_utils.predictives.tangent import TangentPredictive
 
 every_model = pytest.mark.parametrize("name", MODELS)
@@ -37,36 +37,25 @@ def test_ordinary_networks_get_the_rewritten_forward(name):
     model, x, y = case(name, dtype=torch.float32)
     posterior = cp.fit(model, (x, y), structure="isotropic")
     with isolated():
-        quick = fast_forward(posterior.network, x, posterior.sample(1)[0])
+        quick = fused(posterior.network.holding(), x)
     assert isinstance(quick.model, fx.GraphModule)
-    assert {kernels.linear, kernels.pooled_convolutions} <= {
+    assert {kernels.linear, kernels.pooled_convolution} <= {
         n.target for n in quick.model.graph.nodes
     }
 
 
 @pytest.mark.parametrize(
-    "first", [{}, {"padding": (2, 0)}, {"stride": (2, 1)}, {"dilation": (1, 2)}]
+    "options",
+    [{}, {"padding": (2, 0)}, {"padding": "same"}, {"stride": (2, 1)}, {"dilation": (1, 2)}],
 )
-@pytest.mark.parametrize("second", [{}, {"padding": "same"}, {"stride": (1, 2)}])
-def test_pixels_that_no_pooling_reads_are_skipped_without_changing_the_outputs(first, second):
+def test_the_fused_convolution_gives_the_three_steps_outputs(options):
     torch.manual_seed(0)
-    layers = [nn.Conv2d(2, 3, (3, 2), **first), nn.Conv2d(3, 2, 3, **second)]
-    for height in range(20, 29):
-        expected = x = torch.randn(2, 2, height, height + 1)
-        for layer in layers:
-            expected = nn.functional.max_pool2d(layer(expected).relu(), 2)
+    layer = nn.Conv2d(2, 3, 3, **options)
+    for height in range(20, 24):
+        x = torch.randn(2, 2, height, height + 1)
         with torch.no_grad():
-            assert_close(kernels.pooled_convolutions(layers, x), expected)
-
-
-def test_the_papers_cnn_is_rewritten_to_read_26_of_its_28_rows():
-    model, x = image_classifier("cnn", seed=0), torch.randn(5, 1, 28, 28)
-    posterior = cp.fit(model, (x, torch.arange(5)), structure="isotropic")
-    with isolated():
-        quick = fast_forward(posterior.network, x, posterior.sample(1)[0])
-        with patch.object(kernels, "halving_max_pool", wraps=kernels.halving_max_pool) as pool:
-            quick(x)
-    assert [call.args[0].shape[2] for call in pool.call_args_list] == [24, 10]
+            expected = nn.functional.max_pool2d(layer(x).relu(), 2)
+            assert_close(kernels.pooled_convolution(layer, x), expected)
 
 
 @pytest.mark.parametrize("mean", [0, 1])
@@ -81,7 +70,7 @@ def test_pooling_first_changes_nothing_for_a_model_that_looks_between_the_steps(
     weights = torch.randn(57)
     with isolated():
         quick = plain.holding(mean * weights)
-        quicken(quick, x)
+        arrange_for_cpu(quick, x)
         quick.hold(weights)
         assert_close(quick(x), plain.holding(weights)(x))
     assert "Relu" in quick.model.steps(x).grad_fn.name()
@@ -93,17 +82,6 @@ def test_a_masked_logit_does_not_excuse_a_mismatch(mask):
     assert same_but_for_rounding(expected + 1e-6, expected)
     assert not same_but_for_rounding(expected + 0.01, expected)
     assert not same_but_for_rounding(torch.tensor([1.0, 2.0, 0.0]), expected)
-
-
-@pytest.mark.parametrize("relu", [False, True])
-@pytest.mark.usefixtures("either_library")
-def test_the_large_product_kernel_matches_float64(relu):
-    torch.manual_seed(0)
-    x, weight, bias = torch.randn(5, 80, 70), torch.randn(70, 90).T, torch.randn(90)
-    expected = x.double() @ weight.double().T + bias
-    with torch.no_grad():
-        found = kernels.linear(x, weight, bias, relu).double()
-    assert_close(found, expected.relu() if relu else expected, atol=1e-4, rtol=0)
 
 
 def test_regression_variance_is_the_spread_of_the_draws_plus_the_noise():
@@ -122,7 +100,9 @@ def test_linearised_covariance_matches_the_dense_jacobian(name, device, structur
     J = jacobian(model, x)[1]
     J = J[:, :-1] - J[:, -1:]
     with isolated():
-        found = GaussianPredictive(posterior, x, [0.1, 30.0], batch_size=4).covariances
+        found = GaussianPredictive(
+            *ingredients(posterior, x), posterior.weights, [0.1, 30.0], batch_size=4
+        ).covariances
     for lam in (0.1, 30.0):
         assert_close(found[lam].cpu(), J @ covariance(posterior.at(lam)) @ J.mT)
 
@@ -133,7 +113,9 @@ def test_covariances_from_two_threads_are_exact_and_in_order(two_threads):
     J = jacobian(model, x)[1]
     J = J[:, :-1] - J[:, -1:]
     with isolated(), patch.object(gradients, "working_floats", return_value=1000):
-        found = GaussianPredictive(posterior, x, lams, None).covariances
+        found = GaussianPredictive(
+            *ingredients(posterior, x), posterior.weights, lams, None
+        ).covariances
     assert two_threads.called
     for lam in lams[::9]:
         assert_close(found[lam], J @ covariance(posterior.at(lam)) @ J.mT)
@@ -147,9 +129,9 @@ def test_tangent_draws_are_the_jacobian_times_the_weight_draws(name, device, for
     posterior = cp.fit(model, (x, y), structure="diagonal", prior_var=0.5)
     outputs, J = jacobian(model, x)
     with isolated():
-        predictive = TangentPredictive(posterior, x, None)
+        predictive = TangentPredictive(*ingredients(posterior, x))
         predictive._has_forward_mode = forward_mode
-        found = next(predictive.outputs(posterior, seed=2))
+        found = next(predictive.outputs(posterior.weights, seed=2))
     offset = (posterior.sample(1, seed=2)[0] - posterior.mean).cpu().double()
     assert_close(found.cpu().double(), outputs + J @ offset, atol=1e-4, rtol=0)
 
@@ -218,3 +200,37 @@ def test_linearised_regression_is_exact():
     outputs, J = jacobian(model, x)
     variance = (J @ covariance(posterior) @ J.mT).diagonal(dim1=1, dim2=2) + 0.2
     assert_close(posterior.predict(x, predictive="linearised"), (outputs, variance))
+
+
+@pytest.mark.parametrize("name", ["mlp", "cnn", "fixup", "sequence"])
+@pytest.mark.parametrize("structure", ["diagonal", "kfac"])
+@every_device
+def test_linearised_regression_has_its_closed_form_with_many_outputs(name, structure, device):
+    inner, x, _ = case(name, n=5, device=device)
+    model = nn.Sequential(inner, nn.Tanh(), nn.Linear(3, 30).to(x))
+    y, lams = torch.randn(5, 30).double(), [0.1, 10.0]
+    posterior = cp.fit(model, (x, y), "regression", structure, noise_var=0.01, prior_var=1.0)
+    table = cp.sweep(posterior, (x, y), lams, predictive="linearised", batch_size=2)
+    outputs, J = jacobian(model, x)
+    for lam, row in zip(lams, table.itertuples(), strict=True):
+        spread = J @ covariance(posterior.at(lam)) @ J.mT + 0.01 * torch.eye(30).double()
+        expected = -torch.distributions.MultivariateNormal(outputs, spread).log_prob(y).mean()
+        assert (row.nll, row.draws) == (pytest.approx(expected.item(), rel=1e-8), 0)
+        found = posterior.at(lam).predict(x, predictive="linearised")
+        assert_close(found, (outputs, spread.diagonal(dim1=1, dim2=2)), check_device=False)
+
+
+def test_any_distribution_of_weights_can_drive_the_sampled_predictive():
+    class TwoNetworks:
+        def draws(self, seed):
+            yield members.clone()
+
+        def kl(self):
+            return None
+
+    model, x, y = case("cnn")
+    posterior = cp.fit(model, (x, y), structure="isotropic")
+    members = torch.randn(2, posterior.size).double()
+    with isolated():
+        found = list(SampledPredictive(*ingredients(posterior, x)).outputs(TwoNetworks(), 0))
+    assert_close(found, [outputs_at(model, weights, x) for weights in members])

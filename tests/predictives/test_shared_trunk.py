@@ -4,11 +4,11 @@ import pandas as pd
 import pytest
 import torch
 from torch import nn
-from zoo import DEVICES, MODELS, Custom, case, outputs_at
+from zoo import DEVICES, MODELS, Custom, case, ingredients, outputs_at
 
 import coldpac_utils as cp
 from coldpac_utils.predictives import shared_trunk
-from coldpac_utils.predictives.shared_trunk import HeadAveragedPredictive
+from coldpac_utils.predictives.shared_trunk import SharedTrunkPredictive
 
 
 def convolutional(structure="kfac", outputs=3, likelihood="classification", device="cpu"):
@@ -22,8 +22,8 @@ def convolutional(structure="kfac", outputs=3, likelihood="classification", devi
 
 def draws(posterior, x, count):
     with torch.no_grad():
-        source = HeadAveragedPredictive.if_exact(posterior, x, None)
-        return source and torch.stack(list(islice(source.outputs(posterior, 0), count)))
+        source = SharedTrunkPredictive.if_suited(*ingredients(posterior, x), None)
+        return source and torch.stack(list(islice(source.outputs(posterior.weights, 0), count)))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -75,3 +75,10 @@ def test_a_head_that_shares_a_weight_with_the_trunk_is_not_drawn_apart(monkeypat
 
     assert draws(fitted(lambda m, x: m.a(x)), x, 1) is not None
     assert draws(fitted(lambda m, x: m.a(x) @ m.b.weight), x, 1) is None
+
+
+def test_a_fault_in_the_split_is_not_taken_for_an_unsuited_model(monkeypatch):
+    _, posterior, (x, _) = convolutional()
+    monkeypatch.setattr(shared_trunk, "_split", lambda model: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        draws(posterior, x, 1)

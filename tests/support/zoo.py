@@ -6,6 +6,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from coldpac_utils.network.batches import InMemory
+
 DEVICES = ["cpu"] + (["cuda"] if torch.cuda.is_available() else [])
 
 
@@ -168,6 +170,11 @@ def case(name, n=9, dtype=torch.float64, device="cpu"):
     if name == "routed":
         x[:3, 0], x[-1, 0] = 1.0, -2.0
     return model, x.to(device), (torch.arange(n) % 3).to(device)
+
+
+def ingredients(posterior, x):
+    """What a predictive is built from."""
+    return posterior.network.holding(posterior.mean), InMemory(x)
 
 
 def trainable(model):

@@ -24,9 +24,11 @@ from coldpac_utils.models.table_training import (
     mean_squared_error,
     train_on_table,
 )
+from coldpac_utils.network.batches import InMemory
+from coldpac_utils.network.isolation import isolated
 from coldpac_utils.posteriors.fit import fit
 from coldpac_utils.posteriors.posterior import Posterior
-from coldpac_utils.predictives.sampled import sampled_outputs
+from coldpac_utils.predictives.sampled import SampledPredictive
 from coldpac_utils.runs import Context, Output, Unit
 
 Config = Mapping[str, Any]
@@ -187,8 +189,12 @@ def _moments(
     """Estimate the moment term both ways, from the same prior draws, for every λ."""
     (x, y), n = trained.splits["true"], len(trained.splits["validation"][1])
     prior = posterior.at(1.0, prior_var=prior_var).prior()
-    draws = islice(sampled_outputs(prior, x, seed=trained.seeds.prior), config["moment_draws"])
-    outputs = torch.stack([draw[:, 0].cpu() for draw in draws])
+    with isolated():
+        predictive = SampledPredictive(prior.network.holding(), InMemory(x))
+        draws = islice(
+            predictive.outputs(prior.weights, trained.seeds.prior), config["moment_draws"]
+        )
+        outputs = torch.stack([draw[:, 0].cpu() for draw in draws])
     losses = gaussian_nll(outputs.numpy(), y[:, 0].numpy(), trained.noise_var)
     lams, samples = config["lams"], config["moment_samples"]
     sampled = sampled_moment(losses, lams, n=n, samples=samples, seed=trained.seeds.samples)

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor, fx, nn
 
 from coldpac_utils.network import kernels
-from coldpac_utils.network.network import Network, first_rows
+from coldpac_utils.network.batches import Batches, first_rows
+from coldpac_utils.network.network import Network
 
-_WIDEST = 200  # wider layers fill the lanes either way
+_WIDEST = 200  # Wider layers fill the lanes either way.
 _PANEL = 64  # examples that one pass of the product's kernel takes
 
 
@@ -41,43 +42,34 @@ def _layers(model: nn.Module) -> list[_Layer]:
     return found if output.args == (source,) else []
 
 
-def _by_onednn(matrix: Tensor, units: Tensor, relu: bool) -> Tensor:
-    return kernels.linear(matrix, units.T, relu=relu)
-
-
-def _by_blas(matrix: Tensor, units: Tensor, relu: bool) -> Tensor:
-    return torch.mm(matrix, units).relu_() if relu else torch.mm(matrix, units)
-
-
 class DenseChain:
     """Holds no weights of its own, so two threads can use it at once."""
 
     def __init__(
-        self, layers: list[_Layer], network: Network, x: Tensor, batch_size: int | None
+        self, layers: list[_Layer], network: Network, batches: Batches, batch_size: int | None
     ) -> None:
-        self._layers, self._network, self._examples = layers, network, len(x)
-        # oneDNN's calls are dear. BLAS's are not, and it does best within a core's own cache.
-        onednn = kernels.suits_onednn(x)
-        self._product = _by_onednn if onednn else _by_blas
+        self._layers, self._network, self._examples = layers, network, len(batches)
         if batch_size is None:
+            # BLAS does best on tiles that fit in one core's own cache.
             widest = max(max(layer.weight.shape) for layer in layers)
-            tiles = math.ceil((2 if onednn else 16) * len(x) * widest / kernels.CACHE_FLOATS)
+            tiles = math.ceil(16 * len(batches) * widest / kernels.CACHE_FLOATS)
             # Whole panels keep each row aligned, and an odd number spreads rows over the cache.
-            batch_size = (math.ceil(len(x) / tiles / _PANEL) | 1) * _PANEL
-        size = min(batch_size, len(x) + 2 * _PANEL)
-        self._tiles = [_with_ones(rows, size) for rows in x.split(size)]
+            batch_size = (math.ceil(len(batches) / tiles / _PANEL) | 1) * _PANEL
+        size = min(batch_size, len(batches) + 2 * _PANEL)
+        self._tiles = [_with_ones(rows, size) for rows, _ in batches.split(size)]
 
     @classmethod
     def if_suited(
-        cls, quick: Network, network: Network, x: Tensor, batch_size: int | None
+        cls, quick: Network, network: Network, batches: Batches, batch_size: int | None
     ) -> Self | None:
         """`quick` is the checked rewrite of `network`."""
+        x = first_rows(batches, 2)
         layers = _layers(quick.model) if x.is_cpu and x.ndim == 2 else []
         if not layers or any(max(layer.weight.shape) > _WIDEST for layer in layers):
             return None
-        if quick(first_rows(x, 2)).shape[1] != len(layers[-1].weight):  # a lone logit is padded
+        if quick.width(x) != len(layers[-1].weight):  # A lone logit has been padded to two.
             return None
-        return cls(layers, network, x, batch_size)
+        return cls(layers, network, batches, batch_size)
 
     def _matrices(self, draws: Tensor) -> Iterator[Tensor]:
         """Each layer's (draws, rows, columns + 1), with a further row in all but the last."""
@@ -98,7 +90,9 @@ class DenseChain:
             parts = []
             for units in self._tiles:
                 for matrix, layer in zip(matrices, self._layers, strict=True):
-                    units = self._product(matrix, units, layer.relu)
+                    units = (
+                        torch.mm(matrix, units).relu_() if layer.relu else torch.mm(matrix, units)
+                    )
                 parts.append(units)
             yield torch.cat(parts, 1)[:, : self._examples].T
 

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
+from coldpac_utils.guest import package_of
 from coldpac_utils.network import kernels
+from coldpac_utils.network.batches import first_rows
 from coldpac_utils.network.layers import is_unaltered
-from coldpac_utils.network.network import Network, first_rows, flatten
-from coldpac_utils.predictives.cpu.layout import agreeing, quicken, set_layout
+from coldpac_utils.network.network import Network
+from coldpac_utils.predictives.cpu.layout import arrange_for_cpu, gives, set_layout
+from coldpac_utils.predictives.tracing import traced
 
 _OWN_PACKAGES = ("torch", "_operator", "builtins", "math", "coldpac_utils")
 
@@ -57,74 +60,62 @@ def _only_user(node: fx.Node) -> fx.Node | None:
 
 
 def _fuse_pooling(graph: fx.Graph, convolution: fx.Node, relu: fx.Node, pool: fx.Node) -> None:
-    """Make one step of the three, and of any such step that feeds nothing else."""
+    """Fuse a convolution with the ReLU and the pooling that alone read its output."""
     with graph.inserting_before(convolution):
-        layers = [graph.get_attr(str(convolution.target))]
-    source: Any = convolution.args[0]
-    spare = [pool, relu]
-    if source.target is kernels.pooled_convolutions and _only_user(source) is convolution:
-        spare.append(source)
-        layers, source = [*source.args[0], *layers], source.args[1]
-    _become(convolution, kernels.pooled_convolutions, layers, source)
+        layer = graph.get_attr(str(convolution.target))
+    _become(convolution, kernels.pooled_convolution, layer, convolution.args[0])
     pool.replace_all_uses_with(convolution)
-    for node in spare:
-        graph.erase_node(node)
+    graph.erase_node(pool)
+    graph.erase_node(relu)
 
 
-def _rewritten(model: nn.Module) -> nn.Module:
-    """Trace the model and swap in cheaper kernels. The result shares the model's parameters."""
-    traced = fx.symbolic_trace(nn.Sequential(model))
-    for node in list(traced.graph.nodes):
+def _rewrite(model: fx.GraphModule, on_cpu: bool) -> None:
+    """Swap cheaper kernels into a traced model."""
+    for node in list(model.graph.nodes):
         if node.op == "call_method" and node.target == "view":
-            node.target = "reshape"  # channels-last tensors cannot be viewed flat
-        elif _is_halving_pool(node, traced) and next(model.parameters()).is_cpu:
+            node.target = "reshape"  # A channels-last tensor cannot be viewed flat.
+        elif _is_halving_pool(node, model) and on_cpu:
             _become(node, kernels.halving_max_pool, node.args[0])
-        elif (dropout := plain_module(node, traced, nn.Dropout)) and not dropout.training:
+        elif (dropout := plain_module(node, model, nn.Dropout)) and not dropout.training:
             node.replace_all_uses_with(node.args[0])
-            traced.graph.erase_node(node)
-    for node in list(traced.graph.nodes):
+            model.graph.erase_node(node)
+    for node in list(model.graph.nodes):
         user = _only_user(node)
-        relu = user if user is not None and _is_relu(user, traced) else None
-        if layer := plain_module(node, traced, nn.Linear):
-            with traced.graph.inserting_before(node):
-                weight = traced.graph.get_attr(f"{node.target}.weight")
-                bias = None if layer.bias is None else traced.graph.get_attr(f"{node.target}.bias")
+        relu = user if user is not None and _is_relu(user, model) else None
+        if layer := plain_module(node, model, nn.Linear):
+            with model.graph.inserting_before(node):
+                weight = model.graph.get_attr(f"{node.target}.weight")
+                bias = None if layer.bias is None else model.graph.get_attr(f"{node.target}.bias")
             _become(node, kernels.linear, node.args[0], weight, bias, relu is not None)
             if relu is not None:
                 relu.replace_all_uses_with(node)
-                traced.graph.erase_node(relu)
-        elif relu is not None and plain_module(node, traced, nn.Conv2d):
+                model.graph.erase_node(relu)
+        elif relu is not None and plain_module(node, model, nn.Conv2d):
             pool = _only_user(relu)
             if pool is not None and pool.target is kernels.halving_max_pool:
-                _fuse_pooling(traced.graph, node, relu, pool)
+                _fuse_pooling(model.graph, node, relu, pool)
             else:
                 _become(relu, torch.relu_, node)
-    traced.recompile()
-    return traced
+    model.recompile()
 
 
-def fast_forward(network: Network, x: Tensor, draw: Tensor) -> Network:
+def fused(network: Network, x: Tensor) -> Network:
     """A quicker stand-in for `network` that follows in-place changes to its weights.
 
-    It is traced at the present weights and checked at `draw`. That exposes a weight baked in as a
-    constant, and a mismatch that zeros in trained weights would hide.
+    It is checked at other weights, which it is left holding. That exposes a weight that tracing
+    took for a constant, and a mismatch that zeros in the trained weights would hide.
     """
-    present, probe = flatten(network.weights().values()), first_rows(x, 5)
-    network.hold(draw)
+    model, probe = traced(network.model), first_rows(x, 5)
+    network.hold(network.other_weights())
     expected = network(probe)
-
-    def build() -> Network:
-        network.hold(present)
-        try:
-            return Network(_rewritten(network.model), network.likelihood, ())
-        finally:
-            network.hold(draw)
-
-    set_layout(network.model, quick=x.is_cpu, dense=True)
-    if quick := agreeing(build, probe, expected):
-        return quick
-    set_layout(network.model, quick=False, dense=True)
-    quicken(network, x)
+    if model is not None:
+        _rewrite(model, x.is_cpu)
+        if x.is_cpu:
+            set_layout(network.model, torch.channels_last)
+        if gives(quick := network.around(model, ()), probe, expected):
+            return quick
+        set_layout(network.model, torch.contiguous_format)
+    arrange_for_cpu(network, x)
     return network
 
 
@@ -133,19 +124,16 @@ def runs_no_user_code(model: nn.Module) -> bool:
     if not isinstance(model, fx.GraphModule):
         return False
     functions = [node.target for node in model.graph.nodes if node.op == "call_function"]
-    sources = (
-        getattr(code, "__module__", None) for code in [*functions, *map(type, model.modules())]
-    )
-    packages = {(source or "").partition(".")[0] for source in sources}
+    packages = set(map(package_of, [*functions, *map(type, model.modules())]))
     return packages <= set(_OWN_PACKAGES) and all(map(is_unaltered, model.modules()))
 
 
-def even_batch_size(most: int, quick: Network, x: Tensor) -> int:
-    """Equal batches for `quick`, of `most` rows, or more if it has fused away wide steps."""
+def even_batch_size(most: int, quick: Network, x: Tensor, examples: int) -> int:
+    """The size of equal batches of about `most` rows, or more if fusing has narrowed the model."""
     if isinstance(quick.model, fx.GraphModule) and x.is_cpu:
         steps = fx.Interpreter(quick.model, garbage_collect_values=False)
         steps.run(first_rows(x, 2))
         values = (value for node, value in steps.env.items() if node.op != "get_attr")
         widest = max(value.numel() // 2 for value in values if isinstance(value, Tensor))
         most = max(most, min(8 * most, 2 * kernels.CACHE_FLOATS // widest))
-    return math.ceil(len(x) / math.ceil(len(x) / most))
+    return math.ceil(examples / math.ceil(examples / most))

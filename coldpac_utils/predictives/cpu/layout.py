@@ -1,14 +1,11 @@
 """Changes to a private copy of a model that save time on a CPU, and keep its gradients."""
 
-import warnings
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
-from coldpac_utils.network.kernels import by_columns
+from coldpac_utils.network.batches import first_rows
 from coldpac_utils.network.layers import is_unaltered
-from coldpac_utils.network.network import Network, first_rows
+from coldpac_utils.network.network import Network
 
 _POOLED = (nn.Conv2d, nn.ReLU, nn.MaxPool2d)
 
@@ -25,28 +22,20 @@ def same_but_for_rounding(found: Tensor, expected: Tensor) -> bool:
     return bool(slack.isfinite() and (found - expected).abs().max() <= slack)
 
 
-def agreeing(build: Callable[[], Network], probe: Tensor, expected: Tensor) -> Network | None:
-    """The network that `build` gives, if its outputs are as expected but for rounding."""
+def gives(network: Network, probe: Tensor, expected: Tensor) -> bool:
+    """Whether a changed network still gives the expected outputs."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            candidate = build()
-        return candidate if same_but_for_rounding(candidate(probe), expected) else None
-    except Exception:  # the user's code may fail in any way on proxies or another layout
-        return None
+        return same_but_for_rounding(network(probe), expected)
+    except (RuntimeError, TypeError, ValueError):  # A view, for one, can need the usual layout.
+        return False
 
 
-def set_layout(model: nn.Module, *, quick: bool, dense: bool = False) -> None:
-    """Store convolutions' weights, and with `dense` dense layers', for a CPU or else as usual."""
-    kinds = (nn.Conv2d, nn.Linear) if dense else (nn.Conv2d,)
+def set_layout(model: nn.Module, layout: torch.memory_format) -> None:
+    """Store the convolutions' weights in this layout, which their outputs then follow."""
     for module in model.modules():
-        if not (isinstance(module, kinds) and isinstance(weight := module.weight, nn.Parameter)):
-            continue
-        if not quick:
-            weight.data = weight.data.clone(memory_format=torch.contiguous_format)
-        elif isinstance(module, nn.Linear):
-            weight.data = by_columns(weight.data)
-        else:  # a copy, since .to() leaves the strides of a one-channel kernel as they are
-            weight.data = weight.data.clone(memory_format=torch.channels_last)
+        if isinstance(module, nn.Conv2d) and isinstance(module.weight, nn.Parameter):
+            # Unlike .to(), a copy also changes the strides of a one-channel kernel.
+            module.weight.data = module.weight.data.clone(memory_format=layout)
 
 
 class _PoolingFirst(nn.Sequential):
@@ -64,19 +53,19 @@ class _PoolingFirst(nn.Sequential):
         return x
 
 
-def quicken(network: Network, x: Tensor) -> None:
+def arrange_for_cpu(network: Network, x: Tensor) -> None:
     """Make each change that the model can take.
 
     Convolutions get the channels-last layout. A max-pooling commutes with the ReLU before it, and
     by going first it leaves less to rectify.
     """
-    if not x.is_cpu:  # cuDNN's full-precision kernels are written for the default layout
+    if not x.is_cpu:  # cuDNN's full-precision kernels are written for the default layout.
         return
     probe = first_rows(x, 5)
     expected = network(probe)
-    set_layout(network.model, quick=True)
-    if agreeing(lambda: network, probe, expected) is None:
-        set_layout(network.model, quick=False)
+    set_layout(network.model, torch.channels_last)
+    if not gives(network, probe, expected):
+        set_layout(network.model, torch.contiguous_format)
     for module in network.model.modules():
         steps = list(module) if type(module) is nn.Sequential else []
         if any(type(step) is nn.MaxPool2d for step in steps) and all(map(is_unaltered, steps)):

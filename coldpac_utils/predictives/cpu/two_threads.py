@@ -5,7 +5,6 @@ kernel. Two streams, each on half of the cores, fill each other's gaps.
 """
 
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
@@ -15,6 +14,7 @@ import torch
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _worker = threading.local()
+_CHANGING_CORES = threading.Lock()
 
 
 def interruptible(steps: Iterable[Item]) -> Iterator[Item]:
@@ -24,6 +24,16 @@ def interruptible(steps: Iterable[Item]) -> Iterator[Item]:
         if stop is not None and stop.is_set():
             raise CancelledError
         yield step
+
+
+def _take_cores(share: int) -> None:
+    """Give this thread its share of the cores, and leave the default for new threads as it was."""
+    # Each thread reads the default when it first uses torch, and setting a count changes it.
+    with _CHANGING_CORES, ThreadPoolExecutor(1) as other:
+        default = other.submit(torch.get_num_threads).result()
+        torch.get_num_threads()  # Later, that first use would undo the next line.
+        torch.set_num_threads(share)
+        other.submit(torch.set_num_threads, default).result()
 
 
 def overlapped(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -37,9 +47,7 @@ def overlapped(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
 
     def drain(share: int) -> None:
         _worker.stop = stop
-        with lock:
-            torch.get_num_threads()  # a thread's first use of torch would undo the next line
-            torch.set_num_threads(share)
+        _take_cores(share)
         try:
             with torch.no_grad():
                 while not stop.is_set():
@@ -54,14 +62,10 @@ def overlapped(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
             if not cancelled:
                 raise
 
-    try:
-        # Threads that catch warnings at the same time can each put back the other's filters.
-        with warnings.catch_warnings(), ThreadPoolExecutor(2, "coldpac") as pool:
-            try:
-                for future in [pool.submit(drain, (threads + extra) // 2) for extra in (0, 1)]:
-                    future.result()
-            finally:
-                stop.set()  # so that an interrupt need not wait for all the items
-    finally:
-        torch.set_num_threads(threads)  # the workers' count has become the default of new threads
+    with ThreadPoolExecutor(2, "coldpac") as pool:
+        try:
+            for future in [pool.submit(drain, (threads + extra) // 2) for extra in (0, 1)]:
+                future.result()
+        finally:
+            stop.set()  # An interrupt should not have to wait for all the items.
     return [results[index] for index in range(len(results))]

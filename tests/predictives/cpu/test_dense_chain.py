@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
-from zoo import Custom, outputs_at
+from zoo import Custom, ingredients, outputs_at
 
 import coldpac_utils as cp
 from coldpac_utils.network.isolation import isolated
@@ -61,15 +61,14 @@ def test_chains_are_found_and_every_draw_is_the_plain_models(name, rows, batch_s
     model, x = (CHAINS | OTHERS)[name]().double(), torch.randn(rows, 4).double()
     posterior = cp.fit(model, (x, torch.arange(rows) % 3), prior_var=0.3)
     with isolated():
-        predictive = SampledPredictive(posterior, x, batch_size)
-        outputs = predictive.outputs(posterior, seed=3)
+        predictive = SampledPredictive(*ingredients(posterior, x), batch_size)
+        outputs = predictive.outputs(posterior.weights, seed=3)
         found = [next(outputs) for _ in range(23)]
     assert (predictive._chain is not None) == (name in CHAINS)
     assert_close(found, [outputs_at(model, w, x) for w in posterior.sample(23, seed=3)])
 
 
-@pytest.mark.usefixtures("either_library")
-def test_either_library_runs_a_chain_of_several_tiles():
+def test_a_chain_of_several_tiles_is_the_plain_model():
     torch.manual_seed(0)
     model, x = nn.Sequential(nn.Linear(4, 200), nn.ReLU(), nn.Linear(200, 3)), torch.randn(3000, 4)
     posterior = cp.fit(model, (x[:9], torch.arange(9) % 3))

@@ -1,6 +1,5 @@
 import signal
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
@@ -76,9 +75,3 @@ def test_an_interrupt_stops_endless_work():
     finally:
         signal.signal(signal.SIGINT, before)
     assert left_as_it_was()
-
-
-def test_the_threads_leave_no_warning_filter_behind():
-    before = list(warnings.filters)
-    overlapped(lambda _: warnings.simplefilter("ignore"), range(2))
-    assert warnings.filters == before

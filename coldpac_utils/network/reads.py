@@ -1,0 +1,111 @@
+"""Records every tensor that a forward pass reads, wherever the model keeps it.
+
+Each operation passes through torch's dispatcher, TorchScript's too. Whatever an operation takes
+that no earlier one produced was there before the pass: it is a weight, the input, or other state.
+"""
+
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakIdKeyDictionary
+
+from coldpac_utils.network.network import Network
+from coldpac_utils.network.state import held_tensors
+
+_ONE_AT_A_TIME = threading.Lock()  # A dispatch mode saves and restores flags of the whole process.
+_FEW = 8  # numbers, such as a small matrix written with fewer distinct literals
+
+
+def _memory(tensor: Tensor) -> object:
+    """What a tensor shares with its views and detached aliases."""
+    return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
+
+
+def _is_written_in_the_code(constant: Tensor) -> bool:
+    """Whether a tensor that Python has just made is a literal, and so part of the architecture."""
+    values = constant.flatten().tolist()
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("torch.", __name__)):
+        frame = frame.f_back
+    literals = [c for c in tree_leaves(frame.f_code.co_consts) if isinstance(c, int | float)]
+    known = set(torch.tensor(literals, dtype=torch.float64).to(constant.dtype).tolist())
+    return len(set(values)) <= 1 or (
+        set(values) <= known and len(values) <= max(_FEW, len(literals))
+    )
+
+
+class Reads(TorchDispatchMode):
+    """What the passes so far have read.
+
+    Attributes:
+        state: Each tensor read that is no random weight, by its path or else a description.
+        readers: The modules in whose own code each weight or piece of `state` was read.
+        ran: The modules that were called.
+    """
+
+    def __init__(self, network: Network, x: Tensor) -> None:
+        super().__init__()
+        self.state: dict[str, Tensor | None] = {}
+        self.readers: dict[str, set[nn.Module]] = defaultdict(set)
+        self.ran: set[nn.Module] = set()
+        self.running: list[nn.Module] = [network.model]
+        self._random = set(network.names)
+        self._names = WeakIdKeyDictionary()  # None stands for the input and what passes produce.
+        for path, tensor in reversed(held_tensors(network.model).items()):
+            self._names[_memory(tensor)] = path
+        self._names[_memory(x)] = None
+        # On a GPU, a recurrent layer's weights share one piece of memory.
+        self._weights = {id(weight): name for name, weight in network.weights().items()}
+
+    def _name(self, operation: Any, given: Any) -> str | None:
+        if isinstance(given, torch.ScriptObject):
+            return "packed weights"
+        if not isinstance(given, Tensor) or not given.numel():
+            return None
+        if operation is torch.ops.aten.lift_fresh.default:
+            literal = _is_written_in_the_code(given)
+            return None if literal else "numbers that forward takes from NumPy or a list"
+        unknown = f"a tensor of shape {tuple(given.shape)} in a closure, a global or TorchScript"
+        return self._weights.get(id(given)) or self._names.get(_memory(given), unknown)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        inputs = tree_leaves((args, kwargs))
+        for given in inputs:
+            if name := self._name(func, given):
+                self.readers[name].add(self.running[-1])
+                if name not in self._random:
+                    self.state.setdefault(name, given if isinstance(given, Tensor) else None)
+        result = func(*args, **(kwargs or {}))
+        for made in tree_leaves(result):
+            if isinstance(made, Tensor) and _memory(made) not in self._names:
+                self._names[_memory(made)] = None
+        return result
+
+
+@contextmanager
+def recording(network: Network, x: Tensor) -> Iterator[Reads]:
+    """Record passes of `network` over `x` or its slices."""
+    reads = Reads(network, x)
+
+    def enter(module: nn.Module, _args: Any) -> None:
+        reads.ran.add(module)
+        reads.running.append(module)
+
+    def leave(*_: Any) -> None:
+        reads.running.pop()
+
+    with ExitStack() as stack:
+        for module in network.model.modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                stack.enter_context(module.register_forward_pre_hook(enter, prepend=True))
+                stack.enter_context(module.register_forward_hook(leave, always_call=True))
+        with _ONE_AT_A_TIME, reads:
+            yield reads

@@ -1,0 +1,118 @@
+"""Plain operations in place of torch's fused attention and recurrent kernels.
+
+The fused kernels lack some derivatives. torch's switches for them hold for the whole process, so
+we replace the calls instead, in this thread only.
+"""
+
+import math
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+State = tuple[Tensor, ...]  # the hidden state, and an LSTM's cell state
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
+) -> Tensor:
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        attn_mask = torch.where(attn_mask, 0.0, -math.inf).to(query.dtype)
+    plain = torch.ops.aten._scaled_dot_product_attention_math
+    return plain(query, key, value, attn_mask, dropout_p, is_causal, **options)[0]
+
+
+def _multi_head_attention(*args: Any, **kwargs: Any) -> Any:
+    """torch's own function, which a mode cannot see into, bound to `_attention`."""
+    fused = functional.multi_head_attention_forward
+    names = fused.__globals__ | {"scaled_dot_product_attention": _attention}
+    return FunctionType(fused.__code__, names, argdefs=fused.__defaults__)(*args, **kwargs)
+
+
+def _lstm_cell(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    admit, keep, news, show = (from_input + from_hidden).chunk(4, -1)
+    cell = keep.sigmoid() * state[1] + admit.sigmoid() * news.tanh()
+    return show.sigmoid() * cell.tanh(), cell
+
+
+def _gru_cell(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    (reset, keep, news), hidden = from_input.chunk(3, -1), from_hidden.chunk(3, -1)
+    news = (news + (reset + hidden[0]).sigmoid() * hidden[2]).tanh()
+    return (news + (keep + hidden[1]).sigmoid() * (state[0] - news),)
+
+
+_CELLS = {
+    torch.lstm: _lstm_cell,
+    torch.gru: _gru_cell,
+    torch.rnn_tanh: lambda from_input, from_hidden, _: ((from_input + from_hidden).tanh(),),
+    torch.rnn_relu: lambda from_input, from_hidden, _: ((from_input + from_hidden).relu(),),
+}
+
+
+def _along_sequence(
+    cell: Any, steps: Tensor, state: State, weights: list[Tensor], biased: bool
+) -> tuple[Tensor, State]:
+    of_input, of_hidden, *rest = weights
+    input_bias, hidden_bias, *projection = rest if biased else [None, None, *rest]
+    outputs = []
+    for step in functional.linear(steps, of_input, input_bias):
+        state = cell(step, functional.linear(state[0], of_hidden, hidden_bias), state)
+        if projection:
+            state = (state[0] @ projection[0].T, state[1])  # type: ignore[union-attr]
+        outputs.append(state[0])
+    return torch.stack(outputs), state
+
+
+def _recurrent(fused: Any, *args: Any) -> State:
+    if not isinstance(args[3], bool):
+        # A packed sequence stays with torch. cuDNN keeps what a backward pass needs only in
+        # training mode, which without dropout gives the same outputs.
+        return fused(*args[:6], 0.0, True, args[8])
+    steps, start, weights, biased, depth, _dropout, _training, two_ways, batch_first = args
+    steps = steps.transpose(0, 1) if batch_first else steps
+    start = (start,) if isinstance(start, Tensor) else start
+    count, ends = len(weights) // len(start[0]), list[State]()
+    for _ in range(depth):
+        outputs = []
+        for order in ([], [0])[: 1 + two_ways]:  # The second direction flips time.
+            at = len(ends)
+            state, own = tuple(part[at] for part in start), weights[at * count : (at + 1) * count]
+            found, end = _along_sequence(_CELLS[fused], steps.flip(order), state, own, biased)
+            outputs.append(found.flip(order))
+            ends.append(end)
+        steps = torch.cat(outputs, -1)
+    final = (torch.stack(part) for part in zip(*ends, strict=True))
+    return steps.transpose(0, 1) if batch_first else steps, *final
+
+
+_PLAIN: dict[Any, Any] = {
+    functional.scaled_dot_product_attention: _attention,
+    functional.multi_head_attention_forward: _multi_head_attention,
+    **{fused: partial(_recurrent, fused) for fused in _CELLS},
+}
+
+
+class Unfused(TorchFunctionMode):
+    """Within it a model runs on plain operations. Any mode also ends transformers' fast path."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return _PLAIN.get(func, func)(*args, **(kwargs or {}))
+
+
+class Transformable(Unfused):
+    """For use inside `torch.func`, whose tensors crash the interpreter if they outlive it."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func == Tensor.data.__set__:  # type: ignore[attr-defined]
+            raise RuntimeError("torch.func cannot follow an assignment to a tensor's .data")
+        return super().__torch_function__(func, types, args, kwargs)
