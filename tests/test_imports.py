@@ -1,50 +1,75 @@
-"""Imports run one way, and the light parts of the library stay light."""
+"""Imports run one way and in no circle, and the light parts of the library stay light."""
 
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 import coldpac_utils
+from coldpac_utils.experiments.studies import STUDIES
 
 PACKAGE = Path(coldpac_utils.__file__).parent
 # A part may import only from itself and from the layers below its own.
 LAYERS = [
     {"publishing"},
     {"experiments"},
+    {"runs"},
+    {"own_table"},
     {"plots"},
+    {"certificates"},
     {"evaluation"},
-    {"posteriors", "theory", "models"},
-    {"bounds", "data"},
+    {"posteriors"},
+    {"predictives"},
+    {"weights"},
+    {"network"},
+    {"models", "data", "theory"},
+    {"bounds"},
+    {"checks", "files", "guest"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
-TORCH_FREE = ["bounds", "plots", "publishing", "theory"]
+TORCH_FREE = ["bounds", "data", "plots", "publishing", "theory"]
 HEAVY = {"laplace", "netcal", "torch", "torchvision"}
+# Each module's path, by its name within the package. The package's own `__init__` is left out.
+MODULES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in sorted(PACKAGE.rglob("*.py"))
+    if path != PACKAGE / "__init__.py"
+}
 
 
-def modules(part):
-    """The name and path of each module in a subpackage."""
-    for path in sorted((PACKAGE / part).rglob("*.py")):
-        yield ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts), path
+def within(part):
+    return [module for module in MODULES if f"{module}.".startswith(f"{part}.")]
 
 
-def imports(module, path):
-    """Every name that a module imports, in functions too, as a list of its dotted pieces."""
+def imports(module):
+    """Every dotted name that a module imports, in functions and behind TYPE_CHECKING too."""
+    path = MODULES[module]
+    package = ".".join(path.relative_to(PACKAGE.parent).parent.parts)
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
-            yield from ([*base.split("."), alias.name] for alias in node.names)
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "cp":
+            yield f"coldpac_utils.{node.attr}"
 
 
-def part_of(name):
-    """The subpackage behind `coldpac_utils.name`, which may be a lazily loaded public name."""
+def needs(module):
+    """The library's modules that a module imports, through the lazily loaded public names too."""
     lazy = coldpac_utils._MODULES | coldpac_utils._DEFINED_IN
-    return lazy.get(name, name).split(".")[0]
+    for name in imports(module):
+        if name.startswith("coldpac_utils."):
+            name = name.removeprefix("coldpac_utils.")
+            name = lazy.get(name, name)
+            while name and name not in MODULES:
+                name = name.rpartition(".")[0]
+            if name:
+                yield name
 
 
 def loaded_by(code):
@@ -52,32 +77,43 @@ def loaded_by(code):
     return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
 
 
-def test_every_subpackage_has_a_layer():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == DEPTH.keys()
+def test_every_part_has_a_layer():
+    assert {module.split(".")[0] for module in MODULES} == DEPTH.keys()
 
 
 @pytest.mark.parametrize("part", DEPTH)
 def test_imports_run_one_way(part):
     upward = [
-        (module, ".".join(name))
-        for module, path in modules(part)
-        for name in imports(module, path)
-        if name[0] == "coldpac_utils" and name[1:] and (other := part_of(name[1])) != part
-        if DEPTH.get(other, len(LAYERS)) <= DEPTH[part]
+        (module, needed)
+        for module in within(part)
+        for needed in needs(module)
+        if (other := needed.split(".")[0]) != part and DEPTH[other] <= DEPTH[part]
     ]
     assert upward == []
 
 
+def test_there_is_no_circle():
+    graph = {module: set(needs(module)) for module in MODULES}
+    assert "posteriors.posterior" in graph["certificates.certificate"]
+    assert set(TopologicalSorter(graph).static_order()) == MODULES.keys()  # A circle raises.
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_only_the_list_of_studies_imports_a_study(study):
+    own = set(within(f"experiments.{study}"))
+    users = {module for module in MODULES.keys() - own if own & set(needs(module))}
+    assert users == {"experiments.studies"}
+
+
 @pytest.mark.parametrize("part", TORCH_FREE)
 def test_torch_free_parts_never_name_torch(part):
-    heavy = [m for m, path in modules(part) for name in imports(m, path) if name[0] in HEAVY]
-    assert heavy == []
+    named = {name.split(".")[0] for module in within(part) for name in imports(module)}
+    assert named & HEAVY <= ({"torchvision"} if part == "data" else set())  # It downloads.
 
 
 def test_torch_free_parts_do_not_load_torch_through_others():
-    names = [m.removesuffix(".__init__") for part in TORCH_FREE for m, _ in modules(part)]
-    names.append("coldpac_utils.experiments.parameters")
-    assert loaded_by(f"import {', '.join(names)}") & HEAVY == set()
+    names = [*(m for part in TORCH_FREE for m in within(part)), "experiments.parameters"]
+    assert loaded_by("; ".join(f"import coldpac_utils.{name}" for name in names)) & HEAVY == set()
 
 
 def test_importing_the_package_loads_nothing_heavy():

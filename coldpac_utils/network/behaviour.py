@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from coldpac_utils.network.batches import first_rows, read_examples
 from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.network.network import Network
-from coldpac_utils.network.state import held_tensors, listed, registered
+from coldpac_utils.network.state import held_tensors, listed
 from coldpac_utils.network.unfused import Unfused
 
 # Kernels round differently for different batches, and a deep network amplifies that.
@@ -18,18 +18,8 @@ _MASKED = -1e4
 REJECTIONS = (RuntimeError, IndexError, ValueError, TypeError, AssertionError)
 
 
-def check_has_values(model: nn.Module) -> None:
-    for name, tensor in registered(model).items():
-        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
-            raise ValueError(
-                f"model has no values in {name!r} yet. Run a lazy layer once, or move the model "
-                "off the meta device."
-            )
-
-
 def random_names(model: nn.Module) -> list[str]:
     """The trainable parameters, less the empty ones that some models keep to know their device."""
-    check_has_values(model)
     return [name for name, w in model.named_parameters() if w.requires_grad and w.numel()]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from coldpac_utils.network.state import held_tensors
+from coldpac_utils.network.state import held_tensors, registered
 
 _COMPILED = "_orig_mod"  # the attribute under which torch.compile's wrapper keeps its module
 
@@ -22,8 +22,9 @@ def _unwrapped(module: nn.Module) -> nn.Module:
 
 
 def _original(function: Any) -> Any:
-    while (inner := getattr(function, "_torchdynamo_orig_callable", function)) is not function:
-        function = inner
+    """The function that torch.compile has wrapped, or else the function itself."""
+    while getattr(function, "__globals__", {}).get("__name__", "").startswith("torch._dynamo."):
+        function = function.__wrapped__
     return function
 
 
@@ -37,11 +38,21 @@ def _remove_compilation(module: nn.Module) -> None:
             module.forward = MethodType(_original(forward), module)
 
 
+def _check_has_values(model: nn.Module) -> None:
+    for name, tensor in registered(model).items():
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            raise ValueError(
+                f"model has no values in {name!r} yet. Run a lazy layer once, or move the model "
+                "off the meta device."
+            )
+
+
 def exact_copy(model: nn.Module) -> nn.Module:
     """A deep copy in the mode that the model is in, without torch.compile."""
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}.")
     model = _unwrapped(model)
+    _check_has_values(model)
     # deepcopy refuses tensors with a history, such as activations that a module has kept.
     copies: dict[int, Any] = {
         id(tensor): tensor.detach().clone()

@@ -74,4 +74,5 @@ def unlike_prior_module(prior: nn.Module, template: Network, x: Tensor) -> str:
         same = all(agree(theirs(part), ours(part)) for part in rows.split(32))
     except REJECTIONS:  # The module may be a bare holder of parameters, which cannot run.
         same = not unequal
-    return "" if same else listed(unequal) or "what they compute from the same weights"
+    suspects = f" (see {listed(unequal)})" if unequal else ""
+    return "" if same else f"what they compute from the same weights{suspects}"

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from coldpac_utils.files import atomic_write
-from coldpac_utils.network.behaviour import check_has_values
 from coldpac_utils.network.copying import plain_name, private_copy
 from coldpac_utils.network.likelihoods import likelihood_named
 from coldpac_utils.network.network import Network
@@ -161,7 +160,6 @@ def read(path: Path, model: nn.Module) -> dict[str, Any]:
     shapes = {plain_name(name): torch.Size(shape) for name, shape in description["parameters"]}
     dtypes = {name: getattr(torch, kind) for name, kind in description.get("dtypes", {}).items()}
     twin = private_copy(model)
-    check_has_values(twin)
     _check_architecture(twin, shapes | {name: t.shape for name, t in fixed.items()}, path)
     parameters = dict(twin.named_parameters())
     device = parameters[next(iter(shapes))].device

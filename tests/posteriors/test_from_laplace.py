@@ -1,6 +1,7 @@
 import pytest
 import torch
 from laplace import Laplace
+from laplace.curvature import CurvlinopsHessian
 from torch.distributions import MultivariateNormal, kl_divergence
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
@@ -84,3 +85,30 @@ def test_monte_carlo_curvature_is_still_labelled():
     la, _, _ = fitted(backend_kwargs={"stochastic": True})
     assert "Monte Carlo" in repr(cp.from_laplace(la))
     assert "Monte Carlo" not in repr(cp.from_laplace(fitted()[0]))
+
+
+def fitted_on_mlp(**options):
+    model, x, y = case("mlp", dtype=torch.float32)
+    la = Laplace(model, "classification", **options)
+    la.fit(DataLoader(TensorDataset(x, y), batch_size=9))
+    return la, x
+
+
+def test_no_hook_of_laplace_torchs_comes_along():
+    la, x = fitted_on_mlp()
+    hooks = [len(module._forward_hooks) for module in la.model.modules()]
+    posterior = cp.from_laplace(la)
+    assert any(hooks) and hooks == [len(module._forward_hooks) for module in la.model.modules()]
+    assert not any(m._forward_hooks or m._backward_hooks for m in posterior.network.modules())
+    features = dict(la.model._features)
+    posterior.predict(x[:2])
+    assert features and all(la.model._features[name] is kept for name, kept in features.items())
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_clamping_negative_curvature_is_announced():
+    full = {"subset_of_weights": "all", "hessian_structure": "full"}
+    assert cp.from_laplace(fitted_on_mlp(**full)[0]).structure == "full"
+    la, _ = fitted_on_mlp(**full, backend=CurvlinopsHessian)
+    with pytest.warns(UserWarning, match="negative eigenvalues.*set to zero"):
+        cp.from_laplace(la)

@@ -1,8 +1,10 @@
+import warnings
 from pathlib import Path
 
 import pytest
 import torch
-from zoo import DEVICES, MODELS, case, mlp
+from torch import nn
+from zoo import DEVICES, MODELS, Custom, case, mlp
 
 import coldpac_utils as cp
 from coldpac_utils.posteriors import storage
@@ -60,3 +62,74 @@ def test_a_newer_format_asks_for_an_upgrade(path, monkeypatch):
     monkeypatch.setattr(storage, "FORMAT_VERSION", 0)
     with pytest.raises(ValueError, match="Upgrade"):
         cp.load(path, mlp())
+
+
+def with_buffer(make, run):
+    def build():
+        model = Custom(lambda m, x: m.head(run(m.kept, x)), head=nn.Linear(4, 3))
+        model.register_buffer("kept", make(torch.randn(4, 4)))
+        return model
+
+    return build
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Linear(4, 4), nn.Linear(4, 3).double()
+
+    def forward(self, x):
+        return self.b(self.a(x.float()).tanh().double())
+
+
+def growing():
+    """Its buffer is filled by the first pass, as a cache of positions is."""
+
+    def run(m, x):
+        if m.steps is None:
+            m.steps = torch.arange(4.0)
+        return m.head(x + m.steps)
+
+    model = Custom(run, head=nn.Linear(4, 3))
+    model.register_buffer("steps", None, persistent=False)
+    return model
+
+
+ODD = {
+    "sparse": with_buffer(lambda t: t.relu().to_sparse(), lambda t, x: (t @ x.T).T),
+    "csr": with_buffer(lambda t: t.relu().to_sparse_csr(), lambda t, x: (t @ x.T).T),
+    "complex": with_buffer(
+        lambda t: torch.fft.fft(t.double()).conj(), lambda t, x: (x * t[0]).imag.float()
+    ),
+    "boolean": with_buffer(lambda t: t > 0, lambda t, x: x * t[0]),
+    "empty": with_buffer(lambda t: t[:0], lambda t, x: x),
+    "empty_parameter": lambda: Custom(
+        lambda m, x: m.head(x.to(m.where.device)), head=mlp(), where=nn.Parameter(torch.empty(0))
+    ),
+    "mixed": Mixed,
+    "growing": growing,
+    "compiled": lambda: torch.compile(mlp()),
+}
+
+
+@pytest.mark.parametrize("name", ODD)
+def test_whatever_fits_also_saves_and_loads(name, tmp_path):
+    _, x, y = case("mlp", dtype=torch.float32)
+    with warnings.catch_warnings(action="ignore"):  # torch calls its sparse formats a beta.
+        model, blank = ODD[name](), ODD[name]()
+    if name == "growing":
+        model(x)
+    saved = cp.fit(model, (x, y), prior_var=1.0)
+    saved.save(tmp_path / "p")
+    loaded = cp.load(tmp_path / "p", blank)
+    for predictive in ("sampled", "linearised"):
+        found, expected = (p.predict(x, draws=3, predictive=predictive) for p in (loaded, saved))
+        assert torch.equal(found, expected)
+
+
+def test_a_version_1_file_of_a_compiled_model_still_opens():
+    model, x, y = case("mlp")
+    path = Path(__file__).with_name("posterior-v1-compiled.safetensors")
+    expected = cp.fit(model, (x, y), structure="diagonal").predict(x)
+    for given in (mlp(), torch.compile(mlp())):
+        torch.testing.assert_close(cp.load(path, given).predict(x), expected)
