@@ -60,7 +60,7 @@ def lams(lam: ArrayLike) -> NDArray[np.float64]:
 
 
 def whole(name: str, value: Any, *, least: int = 1) -> int:
-    if type(value) is not int or value < least:  # an int may be too large for the float check
+    if type(value) is not int or value < least:  # A huge int would overflow the check for floats.
         count(name, value, least=least)
     return int(value)
 

@@ -31,7 +31,7 @@ def catoni(risk: float, kl: float, *, n: int, lam: float, delta: float = 0.05) -
     risk, kl = checks.proportion("risk", risk), checks.nats("kl", kl)
     lam, delta = checks.positive("lam", lam), checks.failure_probability(delta)
     exponent = lam * risk + (kl - math.log(delta)) / checks.count("n", n)
-    return math.expm1(-exponent) / math.expm1(-lam)  # accurate at tiny lam
+    return math.expm1(-exponent) / math.expm1(-lam)  # expm1 stays accurate at tiny λ.
 
 
 def maurer(risk: float, kl: float, *, n: int, delta: float = 0.05) -> float:

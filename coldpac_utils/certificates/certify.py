@@ -17,7 +17,7 @@ from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.posteriors.posterior import Posterior, require_posterior
 
-_SEARCH_DRAWS = 4_000  # enough to rank candidates, which share their noise
+_SEARCH_DRAWS = 4_000  # Candidates share their noise, so this many can rank them.
 
 
 def certify(

@@ -13,9 +13,10 @@ from coldpac_utils.network.batches import as_tensor, row_hashes
 from coldpac_utils.network.state import listed
 from coldpac_utils.posteriors.posterior import Posterior
 
-MOST_SHARED = 0.02  # of the sample. Commoner repeats could hide a real leak.
+MOST_SHARED = 0.02  # Repeats in more than this share of the sample could hide a real leak.
 CHANCE_QUANTILE = 0.999
-SAME_WEIGHTS = 0.005  # a relative distance that rounding to half precision stays below
+# Rounding to half precision moves weights by less than this share of their norm.
+SAME_WEIGHTS = 0.005
 
 _SPLIT = "Certify on rows that were held out from everything behind the prior."
 _AMBIGUOUS = (

@@ -22,7 +22,7 @@ GROUPS = 16
 class Estimate(NamedTuple):
     value: float
     se: float
-    bias: float = 0.0  # what more draws would remove, if it falls as 1/draws
+    bias: float = 0.0  # More draws would remove this much, if the bias falls as 1/draws.
 
 
 def _from_replicates(values: Tensor) -> Estimate:

@@ -32,19 +32,19 @@ def write(
     atomic_write(results / "speed" / f"{name}.json", json.dumps(record, indent=1).encode() + b"\n")
 
 
-def stored() -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, str]:
-    """The stored comparisons, scaling and report timings, and where they ran."""
+def stored() -> tuple[pd.DataFrame, dict[str, pd.DataFrame], str]:
+    """The stored comparisons with laplace-torch, the other tables by name, and where they ran."""
     tables, records = {}, []
     for path in sorted((shipped_folder() / "speed").glob("*.json")):
         records.append(json.loads(path.read_bytes()))
         tables[path.stem] = decode_table(
             path.with_suffix(".csv").read_bytes(), records[-1]["columns"]
         )
-    scaling, report = tables.pop("scaling"), tables.pop("report")
+    others = {name: tables.pop(name) for name in ("fast-paths", "scaling", "report")}
     rows = pd.concat(tables.values()).sort_values(["target", "name"], ignore_index=True)
     versions = records[0]["versions"]
     source = (
         f"These figures are {describe('shipped', records)}, with torch {versions['torch']} and "
         f"laplace-torch {versions['laplace-torch']}. To recompute: make bench"
     )
-    return rows, scaling, report, source
+    return rows, others, source

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from coldpac_utils.files import atomic_write
 
-_HEADER = b"coldpac checkpoint 1\n"  # the format's version; then a SHA-256, then safetensors
+# The header names the format's version. A SHA-256 and the safetensors follow it.
+_HEADER = b"coldpac checkpoint 1\n"
 
 
 def write_checkpoint(path: Path, tensors: dict[str, Tensor]) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_LENGTH = 10.0  # of each feature vector, so that weights of order 1 give logits of order 10
+_LENGTH = 10.0  # At this length of the features, weights of order 1 give logits of order 10.
 _ROWS = 200
 _OPPONENTS = torch.tensor([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [-1 / 2, -1 / 2, 1]])
 
@@ -101,7 +101,7 @@ def _pooled(maps: Tensor, grid: int, width: float = 0.4) -> Tensor:
     size = maps.shape[-1]
     offsets = (torch.arange(size) + 0.5) * grid / size - (torch.arange(grid)[:, None] + 0.5)
     weights = (-((offsets / width) ** 2) / 2).softmax(1).to(maps)
-    weights[weights < 1e-8] = 0  # subnormal products are slow
+    weights[weights < 1e-8] = 0  # Products of subnormal numbers are slow.
     return ((maps @ weights.T).mT @ weights.T).mT
 
 

@@ -16,9 +16,9 @@ from coldpac_utils.network.state import listed
 from coldpac_utils.network.unfused import Unfused
 
 _ROWS = 8
-_PROJECTIONS = 3  # random mixtures of the outputs, each of which takes a backward pass
-_GROUPS = 6  # of parameters, each of which takes four forward passes
-_STEP = 1e-3  # of a weight's typical size
+_PROJECTIONS = 3  # Each random mixture of the outputs takes a backward pass.
+_GROUPS = 6  # Each group of parameters takes four forward passes.
+_STEP = 1e-3  # The step is this share of a weight's typical size.
 _TRIES = 3
 
 

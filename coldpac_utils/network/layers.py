@@ -142,7 +142,7 @@ def with_exact_layers(network: Network, x: Tensor, work: Callable[[Layers], Resu
     }
     while True:
         try:
-            for count in (2, 3):  # two sizes, so that no other axis passes for the batch
+            for count in (2, 3):  # With two sizes, no other axis can pass for the batch.
                 _check_rows_are_examples(network, layers, first_rows(x, count))
             return work(layers)
         except IrregularLayer as irregular:

@@ -21,7 +21,7 @@ from coldpac_utils.network.network import Network
 from coldpac_utils.network.state import held_tensors
 
 _ONE_AT_A_TIME = threading.Lock()  # A dispatch mode saves and restores flags of the whole process.
-_FEW = 8  # numbers, such as a small matrix written with fewer distinct literals
+_FEW = 8  # A matrix this small may be written out with fewer distinct literals than entries.
 
 
 def _memory(tensor: Tensor) -> object:

@@ -14,10 +14,11 @@ import pandas as pd
 
 from coldpac_utils.own_table.spreadsheet import Sheet, folded
 
-MOSTLY = 0.9  # of a column's filled cells, for it to count as numbers or dates
+MOSTLY = 0.9  # A column holds numbers or dates if this share of its filled cells does.
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "nat", "null", "?", "<na>"}
 _MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
-_NO_NUMBER = {"none", "-", "--", "–", "—", ".", "inf", "-inf"}  # but they can be categories
+# Among numbers these mean that one is missing. Elsewhere they can be categories.
+_NO_NUMBER = {"none", "-", "--", "–", "—", ".", "inf", "-inf"}
 _MONEY = r"(?:[$€£¥₹]|usd|eur|gbp|chf)"
 _NUMBER = re.compile(
     rf"'?(?P<before>\(|[-+−–])? ?{_MONEY}? ?(?P<inner>[-−])?(?P<digits>[\d.,'’ ]*\d[.,]?)"
@@ -153,7 +154,8 @@ class Spelling:
         columns = [column for _, column in sheet.cells.items()]
         numeric = list(filter(is_numeric, columns))
         marks = {mark for column in numeric for mark in _marks(_both(column))}
-        if not marks and sheet.delimiter == ",":  # a bare 1.234 between commas is a decimal
+        # In a comma-separated file, a bare 1.234 is a decimal.
+        if not marks and sheet.delimiter == ",":
             grouped = any("," in str(cell) for column in numeric for cell in column.unique())
             marks = set() if grouped else {"."}
         orders = {order for column in columns if is_date(column) for order in _orders(column)}

@@ -13,9 +13,10 @@ from coldpac_utils.own_table.cells import Spelling
 from coldpac_utils.own_table.spreadsheet import folded
 
 MOST_CATEGORIES, MOST_CLASSES, FEWEST_OF_A_KIND = 30, 100, 5
-FEW_VALUES = 10  # whole numbers, up to which a target is taken for classes
+FEW_VALUES = 10  # A target with at most this many whole numbers is taken for classes.
 OTHER = "(other)"
-_FURTHEST = 10.0  # standard deviations: a wild value must not swamp the rest
+# Values are clipped at this many standard deviations, so a wild one cannot swamp the rest.
+_FURTHEST = 10.0
 _IDENTIFIER = re.compile(r"(?i:^|.*[ _.-])(?i:id|uuid|key|index)$|.*[a-z](?:Id|ID)$")
 
 

@@ -17,8 +17,8 @@ from bs4 import UnicodeDammit
 
 MOST_ROWS, MOST_COLUMNS, MOST_BYTES = 1_000_000, 500, 300 * 10**6
 _DELIMITERS = ",;\t|"
-_ENCODINGS = ["utf-8", "cp1252", "latin-1"]  # unless a byte-order mark names another
-_TOP = 50  # rows among which the header must be
+_ENCODINGS = ["utf-8", "cp1252", "latin-1"]  # A byte-order mark overrides these.
+_TOP = 50  # The header must be within this many rows of the top.
 _TOTALS = {"total", "totals", "sum", "grand total"}
 
 Row = tuple[int, list[Any]]  # a line number, and its cells
@@ -84,7 +84,7 @@ def _text(content: bytes, path: Path) -> str:
     text = UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or ""
     if "\0" in text[:4096]:
         raise ValueError(f"{path} is neither text nor .xlsx. Save it as CSV or .xlsx.")
-    if text.count("\n") > 2 * MOST_ROWS:  # leaves room for blank lines
+    if text.count("\n") > 2 * MOST_ROWS:  # That leaves room for blank lines.
         raise _too_many_rows()
     return text.rstrip("\x1a")
 
@@ -97,7 +97,7 @@ def _worksheets(content: bytes, path: Path) -> list[tuple[str, Any]]:
     except (KeyError, OSError, ValueError, zipfile.BadZipFile):
         raise ValueError(f"{path} is no Excel workbook. Save it as CSV or .xlsx.") from None
     for sheet in book.worksheets:
-        sheet.reset_dimensions()  # some writers state them wrongly
+        sheet.reset_dimensions()  # Some programs write wrong dimensions.
     return [(s.title, lambda s=s: s.iter_rows(values_only=True)) for s in book.worksheets]
 
 
@@ -125,7 +125,7 @@ def _top(rows: Iterator[Row]) -> list[Row]:
     try:
         for row in islice(rows, _TOP):
             top.append(row)
-    except csv.Error:  # perhaps only under a wrong delimiter
+    except csv.Error:  # The delimiter may be wrong, and another may work.
         pass
     return top
 

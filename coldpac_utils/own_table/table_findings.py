@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 DELTA = 0.05
-CAP = 2.0  # standard deviations of the training targets, at which a regression error is capped
+CAP = 2.0  # A regression error is capped at this many standard deviations of the training targets.
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,8 @@ def load_user_table(
         if rule is not None:
             features.append(rule)
             treatments[other] += _gaps(rule, table[other], spelling)
-    features.sort(key=lambda rule: folded(rule.name))  # so that their order changes nothing
+    # Sorting makes the result independent of their order in the file.
+    features.sort(key=lambda rule: folded(rule.name))
     width = sum(len(rule.categories) or 1 for rule in features)
     if not 0 < width <= MOST_INPUTS:
         raise ValueError(

@@ -28,7 +28,8 @@ def proposition(example: Mapping[str, Any]) -> Sliders:
         limit = bounds.approximate_lam_limit(
             **{k: given[k] for k in ("n", "prior_var", "grad_var", "noise_var")}
         )
-        lams = limit / (1 + np.geomspace(limit / 1e-3, 1e-3, 36))  # crowded near the pole
+        # The points crowd near the pole, where the curve is steep.
+        lams = limit / (1 + np.geomspace(limit / 1e-3, 1e-3, 36))
         terms = bounds.approximate(lams, **given)
         fine = limit / (1 + np.geomspace(1e4, 1e-3, 2000))
         totals = np.asarray(bounds.approximate(fine, **given).total)

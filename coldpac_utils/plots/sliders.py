@@ -74,7 +74,7 @@ class Sliders:
 
     def _repr_html_(self) -> str:
         spec = json.dumps(self.spec(), default=_rounded, allow_nan=False, separators=(",", ":"))
-        spec = spec.replace("<", "\\u003c")  # nothing in it may end its element
+        spec = spec.replace("<", "\\u003c")  # No text in the data may close the script element.
         script = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
         return (
             '<div class="coldpac-sliders"><noscript>This figure needs JavaScript.</noscript>'

@@ -19,7 +19,7 @@ from coldpac_utils.weights.eigenbasis import eigenbasis
 from coldpac_utils.weights.gaussian import Block
 
 _HOOKING_PACKAGES = ("laplace", "backpack", "asdl", "curvlinops")
-_ROUNDING = 1e-4  # of the largest eigenvalue
+_ROUNDING = 1e-4  # A negative eigenvalue within this share of the largest one is only rounding.
 
 
 def from_laplace(la: Any) -> Posterior:

@@ -26,7 +26,7 @@ FEW_OUTPUTS = 24
 # Two threads share only the covariances, which with fewer λ may be the lesser part of the work.
 _OVERLAPPED_LAMS, _OVERLAPPED_BATCHES = 10, 8
 _OVERLAPPED_OUTPUTS = 2**13  # With fewer, two threads that draw them only contend for Python.
-_TOGETHER = 4  # draws
+_TOGETHER = 4  # This many draws are made at once.
 
 # (a batch's means, its targets, its covariances at one λ) -> a row for each example
 Summary = Callable[[Tensor, Tensor, Tensor], Tensor]

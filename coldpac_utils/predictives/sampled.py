@@ -14,8 +14,9 @@ from coldpac_utils.predictives.cpu.dense_chain import DenseChain
 from coldpac_utils.predictives.cpu.fused import even_batch_size, fused, runs_no_user_code
 from coldpac_utils.weights import Weights
 
-_WORTH_OVERLAPPING = 2**24  # examples × weights. With fewer, two threads only contend for Python.
-_WORTH_COPYING = 2**24  # weights, of which each thread holds a copy
+# With fewer examples × weights than this, two threads only contend for Python.
+_WORTH_OVERLAPPING = 2**24
+_WORTH_COPYING = 2**24  # Each thread holds a copy of the weights, so there is a limit.
 
 
 class SampledPredictive:

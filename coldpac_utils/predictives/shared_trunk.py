@@ -25,7 +25,8 @@ from coldpac_utils.weights.noise import stream
 
 HEAD_DRAWS = 8
 _ROWS = 1024  # It is fixed, so that the noise does not depend on the batch size.
-_TRUNK_COST = 4  # how many times the head's activations the trunk must have, to repay the split
+# The split pays once the trunk has this many times the activations of all the head's draws.
+_TRUNK_COST = 4
 
 Step = tuple[str, nn.Linear] | Callable[[Tensor], Tensor]  # a dense layer comes with its prefix
 

@@ -98,7 +98,7 @@ class Destination:
     def _remove(self, file: str, written: dict[str, list[str]]) -> None:
         if self._is_ours(file, written):
             (self.folder / file).unlink()
-            with suppress(OSError):  # stops at the first folder that is not empty
+            with suppress(OSError):  # This stops at the first folder that is not empty.
                 for parent in Path(file).parents[:-1]:
                     (self.folder / parent).rmdir()
 

@@ -47,7 +47,8 @@ class Kernels:
                         "extra_arguments": [
                             "--HistoryManager.enabled=False",
                             "--InteractiveShellApp.ignore_cwd=True",
-                            "--log-level=CRITICAL",  # else its shutdown may be logged as an error
+                            # Otherwise its shutdown may be logged as an error.
+                            "--log-level=CRITICAL",
                         ],
                     }
                 )

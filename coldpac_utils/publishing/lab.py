@@ -32,7 +32,7 @@ def lab(book: Book) -> None:
             "--ServerApp.kernel_spec_manager_class=coldpac_utils.publishing.kernel.OwnKernelSpecs",
             f"--LabApp.default_url=/lab/tree/{book.pages()[0]}.md",
         ]
-        if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container
+        if hasattr(os, "geteuid") and os.geteuid() == 0:  # In a container the user often is root.
             arguments.append("--allow-root")
         LabApp.launch_instance(argv=arguments)
 

@@ -22,7 +22,8 @@ def report(
     """Write all of `FILES` to `out`, or none of them, and return the page."""
     destination = Destination(out, "report")
     destination.check(FILES)
-    load_user_table(file, target, task, spelling, seed)  # refuse a bad table before torch loads
+    # This refuses a bad table before torch loads.
+    load_user_table(file, target, task, spelling, seed)
     notebook = jupytext.read(Path(__file__).with_name("report_notebook.md"), fmt="md:myst")
     with tempfile.TemporaryDirectory(prefix="coldpac-") as scratch:
         given = {"file": str(file.resolve()), "target": target, "task": task, "seed": seed}

@@ -5,7 +5,7 @@ import sys
 
 
 def say(line: str) -> None:
-    sys.stderr.write(f"{line}\n")  # one write, so that two chapters' lines never interleave
+    sys.stderr.write(f"{line}\n")  # One write keeps two chapters' lines from interleaving.
     sys.stderr.flush()
 
 

@@ -40,7 +40,7 @@ def connected(address: str) -> Iterator[Any]:
             "extra: in a clone, pip install '.[cluster]'"
         ) from error
     try:
-        get_address_host_port(address)  # a blank or malformed address fails at once
+        get_address_host_port(address)  # A blank or malformed address fails here at once.
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ConnectionError(
@@ -95,14 +95,15 @@ def _submit(client: Any, local: Worker, unit: Unit, fingerprint: str, topic: str
         needs.append((store or local.cache).export(need, fingerprint))
     arguments = (unit, fingerprint, needs, local.code["source"], local.device, topic)
     with catch_warnings():
-        filterwarnings("ignore", "Sending large graph")  # scattered data would die with a worker
+        # Tasks carry their data, since scattered data would die with a worker.
+        filterwarnings("ignore", "Sending large graph")
         return client.submit(_task, *arguments, key=f"{unit.stage}-{uuid.uuid4().hex}")
 
 
 def _finished(futures: list[Any]) -> list[Any]:
     from distributed import wait
 
-    with suppress(Exception):  # a timeout, or a failure that `_result` will explain
+    with suppress(Exception):  # This is a timeout, or a failure that `_result` will explain.
         wait(futures, timeout=_POLL_SECONDS, return_when="FIRST_COMPLETED")
     return [future for future in futures if future.done()]
 
@@ -136,7 +137,7 @@ def _task(
     host = get_worker()
     with _ONE_AT_A_TIME:
         worker = Worker.start(store_folder(), None, device)
-        if worker.code["source"] != source:  # it may have joined after the first check
+        if worker.code["source"] != source:  # This worker may have joined after the first check.
             raise _other_source(host.address)
         if data.identify(unit.dataset).fingerprint != fingerprint:
             raise ValueError(

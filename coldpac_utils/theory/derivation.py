@@ -142,7 +142,8 @@ def _moment(relax_log: bool) -> tuple[sp.Expr, sp.Expr]:
 
 
 def _replacement(name: str, value: sp.Expr | float) -> tuple[sp.Symbol, sp.Expr]:
-    known = [key for key in s.BY_NAME if key != "posterior_var"]  # already optimised away
+    # It has been replaced by its best value.
+    known = [key for key in s.BY_NAME if key != "posterior_var"]
     if name not in known:
         raise ValueError(f"{name!r} is not a symbol of the bound; choose from {', '.join(known)}")
     symbol, exact = s.BY_NAME[name], as_exact(name, value)

@@ -22,8 +22,8 @@ class Block:
 
     names: tuple[str, ...]
     shape: tuple[int, int]
-    curvature: Tensor  # eigenvalues: float64, on the CPU, broadcastable to `shape`
-    prior_var: Tensor  # the same; one number unless the basis is the identity
+    curvature: Tensor  # The eigenvalues are float64, on the CPU, and broadcast to `shape`.
+    prior_var: Tensor  # It is stored likewise, and is one number unless the basis is the identity.
     left: Tensor | None = None
     right: Tensor | None = None
 

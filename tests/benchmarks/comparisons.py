@@ -56,7 +56,7 @@ def both(subject, structure):
         la.H = torch.full_like(la.H, ours.curvature_trace() / ours.size)
     else:
         ours = cp.fit(subject().model, data, subject().likelihood, structure)
-    cp.sweep(ours, head(data, 8), [1], 2)  # imports are not part of the work
+    cp.sweep(ours, head(data, 8), [1], 2)  # Imports are not part of the work.
     return ours, la
 
 
@@ -101,7 +101,7 @@ def automatic(structure):
     return found | {"soft": True}
 
 
-def linearised(structure, peer_lams):
+def linearised(structure, peer_lams, target):
     """The peer gets as much of the work as takes it about as long as the whole takes us."""
     (posterior, la), data = both(fashion, structure), head(fashion().test, 1000)
     x, versions = (
@@ -112,7 +112,6 @@ def linearised(structure, peer_lams):
         list(product(versions, (1, 4))),
         lambda s: peer.linearised(versions[s[0]], x[:4], [1], 100, s[1]),
     )
-    cp.sweep(posterior, data, [1], 2, "linearised")  # compiles loops, once for each install
     pairs = side_by_side(
         lambda: cp.sweep(posterior, data, LAMS, 100, "linearised"),
         lambda: peer.linearised(versions[backend], x, peer_lams, 100, batch),
@@ -123,7 +122,7 @@ def linearised(structure, peer_lams):
     )
     work, setting = f"Linearised sweep, {structure}: 1,000 rows, 20 λ", f"{backend}, batch {batch}"
     scale = len(LAMS) * len(data[0]) / (len(peer_lams) * len(x))
-    return row(work, 100, pairs, setting, "probabilities", gap, 0.02, scale=scale)
+    return row(work, target, pairs, setting, "probabilities", gap, 0.02, scale=scale)
 
 
 def isotropic():
@@ -172,10 +171,10 @@ COMPARISONS = {
     "sampled-diagonal": partial(sampled, fashion, "diagonal", "Sampled sweep, diagonal", **_IMAGES),
     "sampled-kfac": partial(sampled, fashion, "kfac", "Sampled sweep, kfac", **_IMAGES),
     "sampled-diamonds": partial(
-        sampled, diamonds, "kfac", "Sampled sweep, Diamonds MLP, kfac", 1.8, 10_788, LAMS[::2], 100
+        sampled, diamonds, "kfac", "Sampled sweep, Diamonds MLP, kfac", 1.5, 10_788, LAMS[::2], 100
     ),
-    "linearised-diagonal": partial(linearised, "diagonal", LAMS),
-    "linearised-kfac": partial(linearised, "kfac", LAMS[::5]),
+    "linearised-diagonal": partial(linearised, "diagonal", LAMS, 70),
+    "linearised-kfac": partial(linearised, "kfac", LAMS[::5], 100),
     "isotropic": isotropic,
     "certificate": certificate,
     "automatic-isotropic": partial(automatic, "isotropic"),

@@ -16,10 +16,11 @@ from coldpac_utils.runs import provenance
 def main():
     warnings.simplefilter("ignore")
     from comparisons import COMPARISONS, compare
+    from fast_paths import fast_path_rows
     from reports import report_rows
     from scaling import scaling_rows
 
-    own = {"scaling": scaling_rows, "report": report_rows}
+    own = {"fast-paths": fast_path_rows, "scaling": scaling_rows, "report": report_rows}
     everything = [*COMPARISONS, *own]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)

@@ -165,7 +165,7 @@ def _losses(trained: Trained, posterior: Posterior, config: Config) -> pd.DataFr
     first, last = per_decade * np.log10([narrowest, max(config["prior_vars"])])
     variances = 10 ** (np.arange(np.floor(first), np.ceil(last) + 1) / per_decade)
 
-    wide_var = 2 * variances[-1]  # any prior wider than every rung reaches them all
+    wide_var = 2 * variances[-1]  # A prior wider than every rung of the ladder can reach them all.
     wide = posterior.at(1.0, prior_var=wide_var)
     lams = (1 / variances - 1 / wide_var) / curvature
     risk = sweep(wide, trained.splits["validation"], lams, config["draws"], seed=trained.seeds.risk)

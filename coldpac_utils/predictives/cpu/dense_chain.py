@@ -17,7 +17,7 @@ from coldpac_utils.network.batches import Batches, first_rows
 from coldpac_utils.network.network import Network
 
 _WIDEST = 200  # Wider layers fill the lanes either way.
-_PANEL = 64  # examples that one pass of the product's kernel takes
+_PANEL = 64  # The matrix product's kernel takes this many examples in one pass.
 
 
 class _Layer(NamedTuple):
