@@ -142,7 +142,7 @@ def _moment(relax_log: bool) -> tuple[sp.Expr, sp.Expr]:
 
 
 def _replacement(name: str, value: sp.Expr | float) -> tuple[sp.Symbol, sp.Expr]:
-    # It has been replaced by its best value.
+    # The posterior variance has already been replaced by its best value.
     known = [key for key in s.BY_NAME if key != "posterior_var"]
     if name not in known:
         raise ValueError(f"{name!r} is not a symbol of the bound; choose from {', '.join(known)}")
