@@ -22,12 +22,13 @@ from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.weights.noise import stream
 
 _ROUNDS = 10
-_ROWS = 5_000  # that estimate the curvature and the risk in each round
-_FEWEST_STEPS = 100  # in a round, however small the sample
+_ROWS = 5_000  # This many rows estimate the curvature and the risk in each round.
+_FEWEST_STEPS = 100  # A round takes at least this many steps, however small the sample.
 _FIRST_VARIANCE = 0.03
-_MOST_CHANGE = 3.0  # of a prior variance in one round
-_MOST_DOUBLINGS = 3  # of λ in one round
-_TRAINED = 0.7  # of guessing's error or NLL: untrained networks seldom do better
+_MOST_CHANGE = 3.0  # A round changes a prior variance by at most this factor.
+_MOST_DOUBLINGS = 3  # A round doubles or halves λ at most this often.
+# An untrained network seldom gets below this share of the error or the NLL of guessing.
+_TRAINED = 0.7
 # The 0-1 loss, smoothed so that nearby λ can be told apart on few rows.
 _SOFT_ERROR = BoundedLoss(lambda f, y: 1 - (3 * f).softmax(1).gather(1, y[:, None])[:, 0], "", 1.0)
 
@@ -70,7 +71,7 @@ def fit_for_bound(
     epochs, batch_size = whole("epochs", epochs), whole("batch_size", batch_size)
     step = positive("step", step)
     with isolated():
-        given = read_sample(data)  # refuse now what certify would refuse afterwards
+        given = read_sample(data)  # Refuse now what `certify` would refuse afterwards.
         generator = stream(seed, "training")
         part = torch.randperm(len(given.x), generator=generator)[:_ROWS]
         first_var = _FIRST_VARIANCE if prior_var is None else prior_var
@@ -82,7 +83,7 @@ def fit_for_bound(
         few, n = (x[part], y[part]), len(x)
         posterior = rescaled(start, n / len(part))
         steps = max(_FEWEST_STEPS, math.ceil(epochs * n / (batch_size * _ROUNDS)))
-        # Variances that an earlier call learned are not free because they come back as numbers.
+        # Variances that an earlier call learned must be paid for, even when given as numbers.
         stated: Any = prior_var.values() if isinstance(prior_var, Mapping) else [first_var]
         choices = math.prod([choices_for_variance(variance) or 1 for variance in stated])
         suspect = not untrained and _predicts_well(start, few)
@@ -92,23 +93,27 @@ def fit_for_bound(
             rates = [step * (1 - (number + done / steps) / _ROUNDS) for done in range(steps)]
             mean = descent.run(x, y, rates, batch_size, generator)
             posterior = _refitted(posterior, mean, few, n)
-            if prior_var is None and number < _ROUNDS - 2:  # the mean needs time to settle
+            # The last two rounds keep the variances, so that the mean can settle.
+            if prior_var is None and number < _ROUNDS - 2:
                 posterior, choices = _with_learned_variances(posterior)
         posterior, _ = _best_nearby_lam(posterior, few, n, seed)
     history = replace(
         start.history,
-        prior_gap=math.inf,  # however little the mean has moved, the prior is not its end point
+        prior_gap=math.inf,  # The prior is where training began, however little the mean moved.
         priors_searched=choices,
-        lams_searched=2 * _MOST_DOUBLINGS * (_ROUNDS + 1) + 1,  # all that it could have reached
+        # Count every λ that the search could have reached.
+        lams_searched=2 * _MOST_DOUBLINGS * (_ROUNDS + 1) + 1,
         started_trained=suspect,
     )
     return replace(posterior, history=history)
 
 
 def _predicts_well(start: Posterior, few: tuple[Tensor, Tensor]) -> bool:
+    """Whether the starting weights beat guessing by so much that they were probably trained."""
     x, y = few
     shares = y.cpu().bincount() / len(y)
-    outputs = torch.cat([start.network(batch) for batch in x.split(start.network.batch_size(x))])
+    network = start.network.holding(start.mean)
+    outputs = torch.cat([network(batch) for batch in x.split(network.batch_size(x))])
     error, nll = float((outputs.argmax(1) != y).float().mean()), start.summed_nll / len(y)
     entropy = float(torch.special.entr(shares).sum())
     return error < _TRAINED * (1 - float(shares.max())) or nll < _TRAINED * entropy
@@ -168,7 +173,7 @@ class _Descent:
         bound = min(bounds.maurer(self._error, posterior.kl(), n=n), 0.99)
         # A nat of KL raises the bound as much as this much error does.
         self._price = 1 / (n * math.log(bound * (1 - self._error) / (self._error * (1 - bound))))
-        # From nearly the cross-entropy, which learns quickly, to nearly the error.
+        # The loss starts near the cross-entropy, which learns quickly, and ends near the error.
         self._power = 0.05 + 0.65 * min(1.0, 2 * done)
 
     def _loss(self, logits: Tensor, y: Tensor) -> Tensor:
@@ -198,7 +203,10 @@ class _Descent:
             for name, block, place, deviation in zip(
                 names, blocks, places, deviations, strict=True
             ):
-                drawn = place + noise * torch.randn(block.shape, generator=generator).to(place)
+                # The signs and order of eigenvectors change with rounding. Drawing the noise for
+                # the weights, and then rotating it, gives the same draw in any eigenbasis.
+                normal = torch.randn(block.shape, generator=generator).to(place)
+                drawn = place + noise * block.to_basis(normal)
                 shift = block.from_basis((drawn * deviation)[None])
                 found[name] = priors[name] + shift.reshape(priors[name].shape)
             return found
@@ -209,7 +217,7 @@ class _Descent:
             for rate in rates:
                 rows = torch.randint(len(x), (batch_size,), generator=generator).to(x.device)
                 loss = self._loss(network.called_with(weights(1.0), x[rows]), y[rows])
-                # Rescaled so that its level is the error's, whose price is known.
+                # Scale the loss to the size of the error, since the KL is priced in error.
                 typical = loss.detach() if typical is None else typical.lerp(loss.detach(), 0.05)
                 slope = self._error / typical.clamp_min(self._error)
                 gradients = torch.autograd.grad(slope * loss, places, materialize_grads=True)

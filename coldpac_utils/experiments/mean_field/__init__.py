@@ -6,7 +6,7 @@ from coldpac_utils.experiments.mean_field.protocol import CLASSES, NETWORKS, PRO
 from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.executors import read_shipped
 
-STAGES = {"families": Stage(deferred(f"{__name__}.compute:compute"), version=1)}
+STAGES = {"families": Stage(deferred(f"{__name__}.compute:compute"), version=2)}
 
 
 def units(

@@ -41,13 +41,13 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
     config, seed, images = unit.config, unit.seed, load_images(unit.dataset)
     data = _examples(images.x_train, images.y_train, config, device)
     test = _examples(images.x_test, images.y_test, config, device)
-    n = len(data[1])
+    n, few_tests = len(data[1]), [part[: config["rows"]] for part in test]
     start = mlp(data[0].shape[1], config["classes"], hidden=[config["width"]] * 2, seed=seed)
     model = copy.deepcopy(start.to(device))
     recipe = Recipe(config["rate"], 128, config["epochs"], drops=(0.8,), weight_decay=0.0)
     train_classifier(model, data, recipe, seed=seed)
     order, count = split_rows(n, {}, seed=seed)["rest"], config["rows"]
-    # Other rows score the grid than gave the curvature, which would flatter the richer families.
+    # Scoring the grid on the rows that gave the curvature would flatter the richer families.
     fitted, scored = ((data[0][r], data[1][r]) for r in (order[:count], order[::-1][:count].copy()))
 
     points, certificates = [], []
@@ -71,7 +71,8 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
                     _settings(family, best)
                     | found.as_row()
                     | {"mean_kl": best.mean_kl()}
-                    | {"test_error": gibbs_error(best, *(t[:count] for t in test), seed=seed)}
+                    | {"test_error": gibbs_error(best, *few_tests, seed=seed)}
+                    | {"test_rows": len(few_tests[1])}
                 )
         errors = {
             f"{name}_error": float((model(x).argmax(1) != y).float().mean())
@@ -82,7 +83,9 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
         )
     weights = sum(weight.numel() for weight in model.parameters())
     tables = {
-        "networks": pd.DataFrame([{"weights": weights, "n": n} | errors]),
+        "networks": pd.DataFrame(
+            [{"weights": weights, "n": n} | errors | {"test_rows": len(test[1])}]
+        ),
         "points": pd.DataFrame(points),
         "certificates": pd.DataFrame(certificates),
         "quadratic": quadratic,

@@ -11,7 +11,7 @@ from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.executors import is_shipped, read_shipped
 from coldpac_utils.runs.formats import DIGITS
 
-STAGES = {"certificate": Stage(deferred(f"{__name__}.compute:compute"), version=1)}
+STAGES = {"certificate": Stage(deferred(f"{__name__}.compute:compute"), version=2)}
 
 
 def units(

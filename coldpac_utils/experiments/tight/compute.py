@@ -21,7 +21,7 @@ from coldpac_utils.network.isolation import isolated
 from coldpac_utils.runs.units import Context, Output, Unit, digest
 
 Pair = tuple[Tensor, Tensor]
-# Fixed before it met any data. Tuning it would use up spare bits of the code.
+# This recipe was fixed before it met any data. Tuning it would use up spare bits of the code.
 _PRIOR_RECIPE = Recipe(3e-3, 128, 12, drops=(0.6, 0.85), weight_decay=1e-5, optimiser="adam")
 
 
@@ -46,7 +46,7 @@ def _untrained(config: Mapping[str, Any], inputs: int, seed: int) -> nn.Module:
                 *(nn.Flatten(), nn.Linear(32 * channels, classes)),
             )
     model = mlp(inputs, classes, hidden=[config["hidden"]] if config["hidden"] else [], seed=seed)
-    if not config["hidden"]:  # a linear model has no symmetry to break
+    if not config["hidden"]:  # A linear model has no symmetry to break, so it can start at zero.
         for weight in model.parameters():
             nn.init.zeros_(weight)
     return model
@@ -106,7 +106,7 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
             draws=passes * n,
             seed=fresh + number,
         )
-        return found.as_row() | {"choices": float(found.choices)}  # may not fit in 64 bits
+        return found.as_row() | {"choices": float(found.choices)}  # It may not fit in 64 bits.
 
     tables = {}
     with isolated():
