@@ -9,9 +9,8 @@ from typing import Any
 from coldpac_utils import data
 from coldpac_utils.experiments.parameters import choose, validate
 from coldpac_utils.experiments.studies import STUDIES
-from coldpac_utils.experiments.tight.protocol import HEADLINE
 from coldpac_utils.files import shipped_folder
-from coldpac_utils.runs.comparison import CLOSE, OTHER_DRAWS, ROUGH, Tolerance, differences
+from coldpac_utils.runs.comparison import CLOSE, ROUGH, differences
 from coldpac_utils.runs.progress import counted, duration, report
 from coldpac_utils.runs.results import machine
 from coldpac_utils.runs.store import Damaged, Entry, Store, read_provenance
@@ -19,15 +18,15 @@ from coldpac_utils.runs.units import Unit, study_of
 from coldpac_utils.runs.worker import Worker
 
 _ROUGH_NOTE = (
-    "A unit marked 'consistent' was stored or recomputed on a GPU or another processor, where the "
-    "same seed gives other draws or another network. That rules out a gross change, such as an "
-    "inverted λ, and not a subtle one."
+    "A unit marked 'consistent' was stored or recomputed on a GPU, where the same seed gives "
+    "other draws and another network. That rules out a gross change, such as an inverted λ, and "
+    "not a subtle one."
 )
 
 
 @dataclass(frozen=True)
 class Finding:
-    """The outcome for one unit. Without `close`, another network was compared with the stored."""
+    """The outcome for one unit. `close` is false where a GPU gave another network."""
 
     name: str
     problems: Sequence[str]
@@ -112,7 +111,7 @@ def _read(store: Store, folder: Path, study: str) -> Entry | Finding | None:
     name = folder.relative_to(store.folder).as_posix()
     try:
         record = read_provenance(folder)
-    except Damaged as error:  # only the folder's name can say whose it was
+    except Damaged as error:  # Only the folder's name can say which study it belonged to.
         ours = study.startswith(folder.parent.name.removesuffix("_partial"))
         return Finding(name, [str(error)]) if ours else None
     if study_of(record["unit"]) != study:
@@ -142,20 +141,11 @@ def _natural_device(entry: Entry) -> str:
     return "cpu" if _on_cpu(entry) else "auto"
 
 
-def _across_processors(unit: Unit) -> Tolerance | None:
-    """The allowance of the units that another processor's rounding is known to move."""
-    if unit.experiment.name == "mean_field":
-        return OTHER_DRAWS
-    return ROUGH if unit.experiment.name == "tight" and unit.config["route"] == HEADLINE else None
-
-
 def _recompute(stored: Entry, worker: Worker) -> Finding:
     fresh = worker.resume(stored.unit)
     close = _on_cpu(stored) and _on_cpu(fresh)
-    problems = list(differences(stored.tables, fresh.tables, CLOSE if close else ROUGH))
-    moved = stored.provenance["hardware"]["cpu"] != fresh.provenance["hardware"]["cpu"]
-    if problems and close and moved and (wider := _across_processors(stored.unit)):
-        problems, close = list(differences(stored.tables, fresh.tables, wider)), False
+    tolerance, agreement = CLOSE if close else ROUGH, stored.unit.experiment.agreement
+    problems = list(differences(stored.tables, fresh.tables, tolerance, agreement))
     if problems:
         problems.append(f"stored on {_setting(stored)}; recomputed on {_setting(fresh)}")
     return Finding(str(stored.unit), problems, close)

@@ -133,9 +133,8 @@ class HeadAveragedPredictive:
         def dense(prefix: str, layer: nn.Linear, x: Tensor, copies: int) -> Tensor:
             outputs = linear(x, layer.weight, layer.bias).repeat(copies, 1)
             if weight := spreads.get(prefix + "weight"):
-                outputs += layer_noise(*weight, x[:, None], generator, copies, symmetric=False)[
-                    :, 0
-                ]
+                noise = layer_noise(*weight, x[:, None], generator, copies, symmetric=False)
+                outputs += noise[:, 0]
             if bias := spreads.get(prefix + "bias"):  # a small part of the noise: examples share it
                 noise = layer_noise(*bias, x.new_ones(HEAD_DRAWS, 1, 1), generator, symmetric=False)
                 outputs.view(HEAD_DRAWS, -1, layer.out_features).add_(noise)

@@ -15,6 +15,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from coldpac_utils.runs.comparison import Agreement
+
 # The last bits of a computed grid differ between platforms, and must not change a key.
 CONFIG_DIGITS = 12
 
@@ -84,6 +86,7 @@ class Study:
         shipped_units: Lists the units whose results belong in ``book/results``.
         profiles: What its ``profile`` parameter may name.
         after_shipping: Writes any further file, given the folder of shipped results.
+        agreement: What `verify` must know of its tables to compare two runs.
     """
 
     name: str
@@ -93,6 +96,7 @@ class Study:
     shipped_units: Callable[[], Sequence["Unit"]] = field(repr=False)
     profiles: tuple[str, ...] = ("quick", "cpu", "paper")
     after_shipping: Callable[[Path], None] | None = field(default=None, repr=False)
+    agreement: Agreement = field(default_factory=Agreement, repr=False)
 
     def __str__(self) -> str:
         return self.name

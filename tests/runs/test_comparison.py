@@ -2,12 +2,20 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from coldpac_utils.runs.comparison import CLOSE, ROUGH, differences
+from coldpac_utils import bounds
+from coldpac_utils.runs.comparison import CLOSE, ROUGH, Agreement, differences
+
+AGREEMENT = Agreement(
+    scales=("prior_var",),
+    rates={"error": "rows", "table.empirical": "n", "other.nll": "rows"},
+    bounds={"bound": "empirical"},
+    same_network_only=("table.epochs",),
+)
 
 
 def differs(old, new, tolerance=CLOSE):
     tables = [{"table": pd.DataFrame(columns)} for columns in (old, old | new)]
-    return list(differences(*tables, tolerance))
+    return list(differences(*tables, tolerance, AGREEMENT))
 
 
 @pytest.mark.parametrize(
@@ -18,6 +26,7 @@ def differs(old, new, tolerance=CLOSE):
         ({"prior_var": [1e-7]}, 1.0001e-7, 1e-6),
         ({"nll": [1.0], "nll_se": [0.01]}, 1.07, 1.08),  # 5 √2 × 0.01, and rounding
         ({"error": [0.1], "rows": [100]}, 0.12, 0.13),
+        ({"nll": [0.1], "rows": [100]}, 0.1001, 0.101),  # It is a rate only in another table.
         ({"rows": [5000]}, 5000, 5001),
         ({"split": ["test"]}, "test", "validation"),
         ({"loss": [np.nan]}, np.nan, 1.0),
@@ -35,6 +44,29 @@ def test_a_bound_may_move_only_with_its_empirical_error():
     old = {"empirical": [0.02], "n": [100], "bound": [0.25]}
     assert differs(old, {"bound": [0.26], "empirical": [0.03]}) == []
     assert differs(old, {"bound": [0.26]})
+    assert differs(old, {"bound": [0.26], "empirical": [0.0201]})
+
+
+@pytest.mark.parametrize("errors", [0, 1, 30, 900])
+@pytest.mark.parametrize("kl", [0.0, 5.0, 2000.0])
+def test_a_true_bound_stays_inside_its_allowance(errors, kl):
+    def row(wrong):
+        return {"empirical": [wrong / 1000], "bound": [bounds.maurer(wrong / 1000, kl, n=1000)]}
+
+    assert differs(row(errors) | {"n": [1000]}, row(errors + 1)) == []
+
+
+def test_a_near_tie_is_compared_only_on_the_same_network():
+    assert differs({"epochs": [3]}, {"epochs": [9]})
+    assert differs({"epochs": [3]}, {"epochs": [9]}, ROUGH) == []
+
+
+def test_two_networks_share_the_last_rows_of_a_ladder():
+    long = pd.DataFrame({"kl": [1.0, 10.0, 100.0]})
+    ladder = Agreement(ladders=("a",))
+    assert not list(differences({"a": long}, {"a": long[1:]}, ROUGH, ladder))
+    assert list(differences({"a": long}, {"a": long[:2]}, ROUGH, ladder))
+    assert list(differences({"a": long}, {"a": long[1:]}, CLOSE, ladder))
 
 
 def test_another_network_may_put_a_quarter_of_the_rows_outside():
@@ -46,4 +78,4 @@ def test_another_network_may_put_a_quarter_of_the_rows_outside():
 def test_a_changed_layout_differs():
     table = pd.DataFrame({"kl": [1.0, 1.0]})
     for other in ({"b": table}, {"a": table[:1]}, {"a": table.assign(new=0)}):
-        assert len(list(differences({"a": table}, other, ROUGH))) == 1
+        assert len(list(differences({"a": table}, other, ROUGH, AGREEMENT))) == 1

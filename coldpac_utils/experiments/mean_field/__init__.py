@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from coldpac_utils.experiments.mean_field.agreement import AGREEMENT
 from coldpac_utils.experiments.mean_field.protocol import CLASSES, NETWORKS, PROFILES
 from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.executors import read_shipped
@@ -47,4 +48,5 @@ STUDY = Study(
     datasets=("digits", "mnist", "cifar10"),
     cheap_dataset="digits",
     shipped_units=shipped_units,
+    agreement=AGREEMENT,
 )

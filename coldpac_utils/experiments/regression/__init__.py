@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from coldpac_utils.data import TABLES
+from coldpac_utils.experiments.regression.agreement import AGREEMENT
 from coldpac_utils.experiments.regression.protocol import PROFILES, RECIPES, SPLIT_SEED, SPLITS
 from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.executors import read_shipped
@@ -48,4 +49,5 @@ STUDY = Study(
     datasets=tuple(TABLES),
     cheap_dataset="abalone",
     shipped_units=shipped_units,
+    agreement=AGREEMENT,
 )

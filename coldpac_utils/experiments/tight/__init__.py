@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from coldpac_utils.experiments.tight.agreement import AGREEMENT
 from coldpac_utils.experiments.tight.protocol import PROFILES, ROUTES, STUDIES
 from coldpac_utils.files import atomic_write
 from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
@@ -60,5 +61,6 @@ STUDY = Study(
     datasets=tuple(STUDIES),
     cheap_dataset="digits",
     shipped_units=shipped_units,
+    agreement=AGREEMENT,
     after_shipping=write_summary,
 )
