@@ -126,7 +126,7 @@ PROFILES = {
         seeds={"small_cnn": 1, "lenet": 1, "cnn": 1, "wide_resnet": 1},
         residual=replace(_SMALL_RESIDUAL, recipe=_SMALL_RESIDUAL.recipe | {"epochs": 3}, lams=None),
         lams=_decades(-4, 8)[::2],
-        draws=8,
+        draws=32,  # With fewer, the standard errors are too noisy for `verify` to rely on.
         images=400,
         exact_up_to=0,
         certificate_draws=5_000,

@@ -81,7 +81,7 @@ def test_a_sweep_is_the_protocols_posterior(
     model, splits = trained
     options = {"structure": structure, "prior_mean": prior[0], "prior_var": prior[1]}
     posterior = cp.fit(model, splits(fitted_on), **options, mc_samples=1, seed=0)
-    direct = cp.sweep(posterior, splits("test"), LAMS, draws=8, predictive=predictive, seed=0)
+    direct = cp.sweep(posterior, splits("test"), LAMS, draws=32, predictive=predictive, seed=0)
     table = unbroken["sweeps"].query(
         "posterior == @name and predictive == @predictive and split == 'test'"
     )
