@@ -2,18 +2,24 @@
 
 import inspect
 import json
+import os
 import shutil
+import subprocess
+import sys
 import textwrap
 from importlib import import_module
 from operator import attrgetter
 
 import pytest
+import torch
 
 from coldpac_utils.experiments import classification, verify
 from coldpac_utils.files import shipped_folder
+from coldpac_utils.posteriors import curvature
 from coldpac_utils.publishing.cli import main
 from coldpac_utils.runs import run
 from coldpac_utils.runs.units import digest
+from coldpac_utils.weights.eigenbasis import eigenbasis
 
 pytestmark = pytest.mark.usefixtures("folders", "one_thread")
 
@@ -65,17 +71,73 @@ def test_the_shipped_results_are_reproduced(capsys, tmp_path):
     assert main(["verify"]) == 0
     *units, last = capsys.readouterr().out.splitlines()
     assert len(units) == 13
-    # On another processor than the stored one, the mean-field and headline units may move.
-    assert all(line.startswith("reproduced") for line in [*units[:8], units[11]])
+    assert all(line.startswith("reproduced") for line in units)
     assert "abalone, seed 0" in units[0] and "digits, seed 0" in units[-1]
     assert last.startswith("No difference beyond the tolerances in 13 units.")
     assert not (tmp_path / "cache").exists()
 
 
-@pytest.mark.parametrize("experiment", ["mean_field", "tight"])
-def test_a_changed_kl_fails_the_later_experiments_too(edit, experiment, capsys):
-    edit(*KL[:3], "/ 2.2\n")
-    assert main(["verify", experiment]) == 1 and ".kl:" in capsys.readouterr().out
+def test_another_thread_count_and_instruction_set_reproduce_the_certificates():
+    # The libraries read these settings once, so they need a process of their own.
+    settings = {
+        "OMP_NUM_THREADS": "2",
+        "MKL_NUM_THREADS": "2",
+        "OMP_WAIT_POLICY": "passive",
+        "ATEN_CPU_CAPABILITY": "default",
+        "ONEDNN_MAX_CPU_ISA": "SSE41",
+        "MKL_CBWR": "COMPATIBLE",
+    }
+    script = (
+        "import torch; from coldpac_utils.publishing.cli import main\n"
+        "torch.set_num_threads(2)\n"
+        "assert torch.backends.cpu.get_cpu_capability() == 'DEFAULT'\n"
+        "raise SystemExit(main(['verify', 'mean_field']) + main(['verify', 'tight']))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | settings, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("reproduced") == 5
+
+
+@pytest.mark.parametrize("choice", ["mean_field", "tight", "classification --stages kfac"])
+def test_other_eigenvectors_reproduce_the_results(monkeypatch, choice):
+    generator = torch.Generator().manual_seed(0)
+
+    def chosen_again(matrix, like):
+        """Round the matrix differently, turn its null space, and flip half of the vectors."""
+        rounding = 1e-7 * torch.randn(matrix.shape, generator=generator, dtype=torch.float64)
+        values, vectors = eigenbasis(matrix * (1 + rounding + rounding.T), like)
+        null = int((values <= 1e-7 * values.max()).sum())
+        turn = torch.linalg.qr(torch.randn(null, null, generator=generator)).Q
+        vectors[:, :null] = vectors[:, :null] @ turn
+        return values, vectors * torch.randn(len(values), generator=generator).sign()
+
+    monkeypatch.setattr(curvature, "eigenbasis", chosen_again)
+    assert main(["verify", *choice.split()]) == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "experiment", "column"),
+    [
+        (KL, "mean_field", "points.kl"),
+        (KL, "tight", "certificates.kl"),
+        (
+            ("predictives.layer_noise", "layer_noise", ".sqrt_()", ".sqrt_().mul_(1.05)"),
+            "mean_field",
+            "points.empirical",
+        ),
+        (
+            ("certificates.training", "_Descent.__init__", "= 1 / (n *", "= 1.01 / (n *"),
+            "tight",
+            "certificates.mean_kl",
+        ),
+    ],
+)
+def test_a_changed_formula_fails_the_later_experiments(edit, capsys, change, experiment, column):
+    edit(*change)
+    assert main(["verify", experiment]) == 1
+    assert f"    {column}: " in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
