@@ -5,13 +5,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from coldpac_utils.experiments.tight.agreement import AGREEMENT
 from coldpac_utils.experiments.tight.protocol import PROFILES, ROUTES, STUDIES
 from coldpac_utils.files import atomic_write
 from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.executors import is_shipped, read_shipped
 from coldpac_utils.runs.formats import DIGITS
 
-STAGES = {"certificate": Stage(deferred(f"{__name__}.compute:compute"), version=1)}
+STAGES = {"certificate": Stage(deferred(f"{__name__}.compute:compute"), version=2)}
 
 
 def units(
@@ -60,5 +61,6 @@ STUDY = Study(
     datasets=tuple(STUDIES),
     cheap_dataset="digits",
     shipped_units=shipped_units,
+    agreement=AGREEMENT,
     after_shipping=write_summary,
 )
