@@ -19,7 +19,14 @@ SCALAR_RATE = 0.1  # a precaution: each of Fixup's scalars sums the gradient of 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`drops` are the fractions of the epochs at which the learning rate is divided by ten."""
+    """An optimiser and its schedule.
+
+    Attributes:
+        drops: The fractions of the epochs at which the learning rate is divided by ten.
+        warm_up: The epochs over which it first rises to `learning_rate`, in equal steps.
+        clip: The longest that a batch's gradient may be. Without BatchNorm, one steep batch can
+            end a run.
+    """
 
     learning_rate: float
     batch_size: int
@@ -30,9 +37,12 @@ class Recipe:
     augment: bool = False
     mixed_precision: bool = False
     optimiser: Literal["sgd", "adam"] = "sgd"
+    warm_up: int = 0
+    clip: float | None = None
 
     def rate(self, epoch: int) -> float:
-        return self.learning_rate / 10 ** sum(epoch >= drop * self.epochs for drop in self.drops)
+        peak = self.learning_rate * min(1, (epoch + 1) / (self.warm_up + 1))
+        return peak / 10 ** sum(epoch >= drop * self.epochs for drop in self.drops)
 
 
 def flip_and_crop(images: Tensor) -> Tensor:
@@ -95,6 +105,8 @@ class _Trainer:
             logits = self.model(images.contiguous(memory_format=layout))
         loss = nn.functional.cross_entropy(logits.float(), self.y[rows])
         loss.backward()
+        if self.recipe.clip is not None:
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip)
         self.optimiser.step()
         self.loss_sum += loss.detach()
 
@@ -139,6 +151,8 @@ def train_classifier(
     steps = len(x) // recipe.batch_size
     if not steps:
         raise ValueError(f"batch_size is {recipe.batch_size}, but there are {len(x)} examples.")
+    # On a GPU, writing a checkpoint after every epoch would take much of the time.
+    save_every = max(1, recipe.epochs // 10) if x.is_cuda else 1
     model.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     with seeded(seed, device), torch.cuda.device(device if x.is_cuda else -1):
         trainer = _Trainer(model, x, y, recipe)
@@ -155,7 +169,7 @@ def train_classifier(
                 for rows in torch.randperm(len(x)).to(device).split(recipe.batch_size)[:steps]:
                     step(rows)
             losses.append(float(trainer.loss_sum / steps))
-            if checkpoint is not None:
+            if checkpoint is not None and len(losses) % save_every == 0:
                 write_checkpoint(checkpoint, trainer.state | {"losses": torch.tensor(losses)})
             on_epoch(losses)
     model.zero_grad()

@@ -101,3 +101,16 @@ def test_fixup_starts_as_a_network_of_shortcuts_with_a_silent_head():
     assert model.blocks[1].conv1.weight.std().item() == pytest.approx(
         math.sqrt(2 / 576 / 9), rel=0.02
     )
+
+
+def test_the_rate_warms_up_in_equal_steps():
+    recipe = Recipe(0.1, 8, 10, drops=(0.5,), warm_up=3)
+    assert list(map(recipe.rate, range(6))) == pytest.approx([0.025, 0.05, 0.075, 0.1, 0.1, 0.01])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_clipped_step_is_no_longer_than_the_rate_times_the_limit(device):
+    model, data = residual_case(device)
+    start = flat(model)
+    train_classifier(model, data, Recipe(0.5, 24, 1, weight_decay=0, clip=0.01), seed=0)
+    assert (flat(model) - start).norm() == pytest.approx(0.005, rel=0.01)
