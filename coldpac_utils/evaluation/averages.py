@@ -98,6 +98,10 @@ class Averages:
         self._log_sums[groups] = torch.logaddexp(self._log_sums[groups], log_likelihood)
         self.draws += len(outputs)
 
+    def probabilities(self) -> Tensor:
+        """A classifier's model average, as (examples, classes)."""
+        return self._sums.sum(0).T / self.draws
+
     def _replicates(self) -> tuple[Tensor, Tensor]:
         """Which groups each replicate uses, and how many draws that is."""
         used = min(self.groups, self.draws)

@@ -1,16 +1,16 @@
 """A posterior's metrics across temperatures."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from coldpac_utils.checks import positive, positive_grid, whole
+from coldpac_utils.checks import one_of, positive, positive_grid, whole
 from coldpac_utils.evaluation.averages import Averages, Estimate
 from coldpac_utils.evaluation.progress import progress
 from coldpac_utils.network.batches import InMemory
@@ -20,6 +20,7 @@ from coldpac_utils.network.likelihoods import Gaussian
 from coldpac_utils.posteriors.posterior import Posterior, require_posterior
 from coldpac_utils.predictives.cpu.two_threads import interruptible, overlapped
 from coldpac_utils.predictives.linearised import summarised_outputs
+from coldpac_utils.predictives.precision import HalfPrecision
 from coldpac_utils.predictives.predict import check_options, overflow_error, predictive_for
 
 _FIRST_LOOK = 4  # the fewest draws that give the half-samples anything to compare
@@ -36,6 +37,7 @@ def sweep(
     tolerance: float = 0.02,
     max_draws: int = 128,
     batch_size: int | None = None,
+    precision: str = "exact",
 ) -> pd.DataFrame:
     """Evaluate the posterior on `data` at each λ. The same noise serves every λ.
 
@@ -51,6 +53,9 @@ def sweep(
         predictive: ``"sampled"`` runs the network on each draw. ``"linearised"`` runs its
             first-order expansion; for regression that has a closed form, and ``draws`` is 0.
         batch_size: Rows per pass, by default chosen to fit the device. It changes only rounding.
+        precision: ``"exact"`` is the model's own float32 or float64. ``"mixed"`` lets the sampled
+            predictive use half precision on a CUDA device, at each λ where a probe shows that the
+            scores stay the same. It adds the column ``precision``, which names the format used.
 
     Returns:
         A DataFrame with a row per λ. Its columns are ``lam``, ``draws``, ``kl``, ``nll``,
@@ -68,24 +73,22 @@ def sweep(
     )
     stop_at = positive("tolerance", tolerance) if automatic else None
     whole("seed", seed, least=0)
+    one_of("precision", precision, ("exact", "mixed"))
     template, weights = posterior.network, posterior.weights
     likelihood = template.likelihood
 
     def measure(lam: float) -> dict[str, Any]:
-        averages = Averages(likelihood, y, limit)
-        outputs = source.outputs(posterior.at(lam).weights, seed)
-        _accumulate(averages, interruptible(outputs), limit, stop_at)
-        return as_row(lam, averages.draws, averages.estimates())
+        return as_row(scorer.score(posterior.at(lam), limit, seed, stop_at))
 
-    def as_row(lam: float, used: int, found: dict[str, Estimate]) -> dict[str, Any]:
-        if not all(math.isfinite(estimate.value) for estimate in found.values()):
-            raise overflow_error(lam)
-        row = {"lam": lam, "draws": used, "kl": posterior.at(lam).kl()}
-        row |= {name: estimate.value for name, estimate in found.items()}
-        row |= {f"{name}_se": estimate.se for name, estimate in found.items()}
-        row["nll_bias"] = found["nll"].bias
+    def as_row(scores: Scores) -> dict[str, Any]:
+        if not scores.finite:
+            raise overflow_error(scores.lam)
+        row = {"lam": scores.lam, "draws": scores.draws, "kl": posterior.at(scores.lam).kl()}
+        row |= scores.metrics()
         if stop_at is not None:
-            row["converged"] = _within(found, stop_at, len(y))
+            row["converged"] = _within(scores.estimates, stop_at, len(y))
+        if precision != "exact":
+            row["precision"] = scores.precision
         return row
 
     with isolated():
@@ -95,15 +98,90 @@ def sweep(
             network, losses = template.holding(weights.mean), partial(_exact_losses, likelihood)
             _, each = summarised_outputs(network, batches, weights, lams, losses, batch_size)
             found = (_exact_metrics(table, likelihood, y.shape[1]) for table in each)
-            return pd.DataFrame(as_row(lam, 0, one) for lam, one in zip(lams, found, strict=True))
-        source = predictive_for(
-            template, batches, weights, lams, predictive, batch_size, share_trunk=automatic
-        )
+            return pd.DataFrame(
+                as_row(Scores(lam, 0, one, _format_of(posterior)))
+                for lam, one in zip(lams, found, strict=True)
+            )
+        scorer = Scorer(posterior, (x, y), precision, predictive, lams, batch_size, automatic)
         steps = iter(progress(lams, "sweep", "λ"))
         paired = len(lams) // 2 * 2  # An odd one out gets all the cores.
-        shared = paired and source.suits_two_threads
+        shared = paired and scorer.suits_two_threads
         rows = overlapped(measure, islice(steps, paired)) if shared else []
         return pd.DataFrame([*rows, *map(measure, steps)])
+
+
+class Scores(NamedTuple):
+    """What one λ gives. A closed form has no `averages`."""
+
+    lam: float
+    draws: int
+    estimates: dict[str, Estimate]
+    precision: str
+    averages: Averages | None = None
+
+    @property
+    def finite(self) -> bool:
+        return all(math.isfinite(estimate.value) for estimate in self.estimates.values())
+
+    def metrics(self) -> dict[str, float]:
+        values = {name: estimate.value for name, estimate in self.estimates.items()}
+        errors = {f"{name}_se": estimate.se for name, estimate in self.estimates.items()}
+        return values | errors | {"nll_bias": self.estimates["nll"].bias}
+
+
+class Scorer:
+    """Scores posteriors of one network on checked examples. Use it inside `isolated`.
+
+    The sampled predictive takes any λ and any prior. The linearised one takes `lams` alone.
+    """
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        examples: tuple[Tensor, Tensor],
+        precision: str,
+        predictive: str = "sampled",
+        lams: Sequence[float] = (),
+        batch_size: int | None = None,
+        share_trunk: bool = False,
+    ) -> None:
+        template, batches, self._y = posterior.network, InMemory(*examples), examples[1]
+        self._half = None
+        if precision == "mixed" and predictive == "sampled":
+            self._half = HalfPrecision.if_suited(template, posterior.mean, batches, batch_size)
+        self._exact = predictive_for(
+            template,
+            batches,
+            posterior.weights,
+            lams,
+            predictive,
+            batch_size,
+            share_trunk=share_trunk and self._half is None,  # All λ must share their draws.
+        )
+
+    @property
+    def suits_two_threads(self) -> bool:
+        return self._half is None and self._exact.suits_two_threads
+
+    def score(
+        self, posterior: Posterior, draws: int, seed: int, tolerance: float | None = None
+    ) -> Scores:
+        """Use the first format that passes its probe, and in which no later draw overflows."""
+        weights = posterior.weights
+
+        def from_outputs(precision: str, outputs: Iterator[Tensor]) -> Scores:
+            averages = Averages(posterior.network.likelihood, self._y, draws)
+            _accumulate(averages, interruptible(outputs), draws, tolerance)
+            return Scores(posterior.lam, averages.draws, averages.estimates(), precision, averages)
+
+        for candidate in self._half.candidates(weights, seed) if self._half else ():
+            if (scores := from_outputs(*candidate)).finite:
+                return scores
+        return from_outputs(_format_of(posterior), self._exact.outputs(weights, seed))
+
+
+def _format_of(posterior: Posterior) -> str:
+    return str(posterior.mean.dtype).removeprefix("torch.")
 
 
 def _accumulate(
