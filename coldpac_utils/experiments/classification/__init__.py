@@ -13,6 +13,7 @@ STAGES = {
     "baselines": Stage(deferred(f"{_COMPUTE}:baselines"), version=1),
     **{name: Stage(deferred(f"{_COMPUTE}:sweep"), version=1) for name in protocol.POSTERIORS},
     "certificates": Stage(deferred(f"{_COMPUTE}:certificates"), version=1),
+    "linearised": Stage(deferred(f"{_COMPUTE}:linearised"), version=1),
 }
 
 
@@ -50,8 +51,34 @@ def _network_units(profile: protocol.Profile, name: str, dataset: str, seed: int
             "prior_vars": protocol.CERTIFIED_PRIOR_VARS,
             "draws": profile.certificate_draws,
         }
+    if profile.comparison:
+        configs = _compared(configs, profile.comparison, augmented=not in_full)
     later = [Unit(STUDY, stage, dataset, seed, c, (train,)) for stage, c in configs.items()]
     return [train, *later]
+
+
+def _compared(
+    configs: dict[str, dict], comparison: protocol.Comparison, *, augmented: bool
+) -> dict[str, dict]:
+    """Give each sweep a grid for each convention, and the linearised one a stage of its own."""
+    found = dict(configs)
+    for posterior in comparison.grids.keys() & configs.keys():
+        config = dict(configs[posterior])
+        predictives, _ = config.pop("predictives"), config.pop("lams")
+        config.pop("grid_draws", None)
+        if config["mc_samples"]:
+            config["mc_samples"] = comparison.mc_samples
+        if augmented:
+            config["augmented_curvature"] = True  # the paper's successor fits it this way
+        found[posterior] = config | {
+            "grids": comparison.grids[posterior],
+            "plateau_draws": comparison.plateau_draws,
+            "settled": comparison.settled,
+            "precision": comparison.precision,
+        }
+        if "linearised" in predictives:
+            found["linearised"] = config | comparison.linearised
+    return found
 
 
 def _study_units(
@@ -92,29 +119,29 @@ def units(
     return found
 
 
-def _cpu_networks() -> list[list[Unit]]:
-    cpu = protocol.PROFILES["cpu"]
+def _networks(profile: str) -> list[list[Unit]]:
+    scale = protocol.PROFILES[profile]
     return [
-        _study_units(cpu, name, [seed], _may_be_partial(cpu, name))
-        for name in cpu.studies
-        for seed in range(cpu.seeds[protocol.STUDIES[name].network])
+        _study_units(scale, name, [seed], _may_be_partial(scale, name))
+        for name in scale.studies
+        for seed in range(scale.seeds[protocol.STUDIES[name].network])
     ]
 
 
-def _stored_units() -> list[Unit]:
-    return [
-        unit for network in _cpu_networks() if all(map(is_shipped, network)) for unit in network
-    ]
+def _stored_units(profile: str = "cpu") -> list[Unit]:
+    complete = (network for network in _networks(profile) if all(map(is_shipped, network)))
+    return [unit for network in complete for unit in network]
 
 
 def shipped_units() -> list[Unit]:
-    """Return all that belongs in book/results: `cpu`, and `quick` for `coldpac verify`."""
-    return [*units("quick"), *(unit for network in _cpu_networks() for unit in network)]
+    """Return all that belongs in book/results: `cpu`, `gpu`, and `quick` for `coldpac verify`."""
+    networks = [*_networks("cpu"), *_networks("gpu")]
+    return [*units("quick"), *(unit for network in networks for unit in network)]
 
 
-def stored_results() -> Results:
-    """Read the networks of the `cpu` profile that come with the book. This computes nothing."""
-    return read_shipped(_stored_units())
+def stored_results(profile: str = "cpu") -> Results:
+    """Read the networks of `cpu` or `gpu` that come with the book. This computes nothing."""
+    return read_shipped(_stored_units(profile))
 
 
 STUDY = Study(
@@ -123,4 +150,5 @@ STUDY = Study(
     datasets=tuple(protocol.STUDIES),
     cheap_dataset="digits",
     shipped_units=shipped_units,
+    profiles=tuple(protocol.PROFILES),
 )

@@ -13,8 +13,11 @@ from torch import nn
 
 import coldpac_utils as cp
 from coldpac_utils.evaluation.calibration import reliability, temperature_scaler
+from coldpac_utils.experiments.classification.conventions import Convention
+from coldpac_utils.experiments.classification.curves import compare
 from coldpac_utils.experiments.classification.inputs import Pair, Splits, network
-from coldpac_utils.models.classification_training import Recipe, train_classifier
+from coldpac_utils.models.classification_training import Recipe, flip_and_crop, train_classifier
+from coldpac_utils.models.seeding import seeded
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.posteriors.evidence import evidence_optimal_variance
 from coldpac_utils.posteriors.fit import rescaled
@@ -109,6 +112,10 @@ def _scores(probs: np.ndarray, labels: np.ndarray) -> dict[str, float]:
 @_after_training
 def baselines(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
     """The MAP, and the MAP with its logits rescaled on the validation split."""
+    return _baselines(unit, model, splits)
+
+
+def _baselines(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
     outputs = {split: _probabilities(model, splits(split)) for split in ("validation", "test")}
     rescale, temperature = temperature_scaler(*outputs["validation"])
     rows, bins, scored = [], [], slice(unit.config["images"])
@@ -136,6 +143,9 @@ def _posterior(unit: Unit, model: nn.Module, splits: Splits) -> cp.Posterior:
     if "curvature_rows" not in config:
         return cp.fit(model, splits("train"), **settings)
     part = splits("train", config["curvature_rows"])
+    if config.get("augmented_curvature"):
+        with seeded(unit.seed, part[0].device):
+            part = flip_and_crop(part[0]).contiguous(), part[1]
     posterior = rescaled(cp.fit(model, part, **settings), len(splits.rows["train"]) / len(part[1]))
     return posterior.at(1.0, prior_var=evidence_optimal_variance(posterior))
 
@@ -144,6 +154,8 @@ def _posterior(unit: Unit, model: nn.Module, splits: Splits) -> cp.Posterior:
 def sweep(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
     """One posterior across λ, and its reliability at λ = 1 and at the best validation NLL."""
     config, name = unit.config, unit.stage
+    if "grids" in config:
+        return compare(unit, _posterior(unit, model, splits), splits)
     sampling: dict[str, Any] = {"draws": config["draws"], "seed": unit.seed}
     saving, early = "tolerance" in config, {}
     if saving:
@@ -175,6 +187,24 @@ def sweep(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
             bins.append(table.assign(predictor=name, predictive=predictive, choice=choice, lam=lam))
     found = {"sweeps": curves, "reliability": bins}
     return {name: pd.concat(parts, ignore_index=True) for name, parts in found.items() if parts}
+
+
+@_after_training
+def linearised(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
+    """The linearised KFAC posterior, on fewer images than the sweeps, with their own baselines."""
+    config, fitted, curves = unit.config, _posterior(unit, model, splits), []
+    for name, lams in config["grids"].items():
+        convention = Convention.of(name, fitted, len(splits.rows["train"]))
+        for split in ("validation", "test"):
+            data = splits(split, config["images"])
+            table = cp.sweep(convention.base, data, lams, config["draws"], "linearised", unit.seed)
+            names = {"convention": name, "split": split, "rows": len(data[1])}
+            curves.append(table.assign(**names)[[*names, *table]])
+    scores = _baselines(unit, model, splits)["baselines"].query("scope == 'swept'")
+    return {
+        "linearised": pd.concat(curves, ignore_index=True),
+        "linearised_baselines": scores.drop(columns="scope"),
+    }
 
 
 @_after_training

@@ -21,7 +21,7 @@ class Splits:
 
     def __init__(self, training: Unit, device: str) -> None:
         self._images, self._device = load_images(training.dataset), device
-        count = len(self._images.y_train)
+        count, self.classes = len(self._images.y_train), self._images.classes
         held_out = {"validation": round(training.config["validation_share"] * count)}
         rows = split_rows(count, held_out, seed=training.seed)
         test = split_rows(len(self._images.y_test), {}, seed=training.seed)["rest"]

@@ -76,6 +76,28 @@ class Residual:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """Sweeps under several conventions for λ, which the module `conventions` defines.
+
+    Attributes:
+        grids: By posterior, then by convention. Each holds exactly 1.
+        plateau_draws: The draws for a λ at which the curve is flat.
+        settled: The Monte Carlo error of the NLL under which a cold λ counts as flat.
+        precision: That of `sweep`, for the sampled predictive.
+        mc_samples: Labels drawn per example where the curvature is not exact. A network that fits
+            its training images seldom draws any label but the true one, so one is too few.
+        linearised: The `grids`, `images` and `draws` of the linearised KFAC posterior.
+    """
+
+    grids: dict[str, dict[str, tuple[float, ...]]]
+    plateau_draws: int
+    settled: float
+    precision: str
+    mc_samples: int
+    linearised: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Profile:
     """Sizes and grids.
 
@@ -86,6 +108,7 @@ class Profile:
             per example.
         certificate_draws: Weight draws behind the final certificate.
         partial_sets: Whether a partial copy of a set may stand in for it.
+        comparison: If given, its grids replace `lams` in all but the certificates.
     """
 
     studies: tuple[str, ...]
@@ -97,10 +120,20 @@ class Profile:
     exact_up_to: int
     certificate_draws: int
     partial_sets: bool
+    comparison: Comparison | None = None
 
 
 def _decades(first: int, last: int, per_decade: int = 1) -> tuple[float, ...]:
     return tuple(10.0 ** (np.arange(first * per_decade, last * per_decade + 1) / per_decade))
+
+
+def _grid(first: int, last: int, fine: tuple[int, int], per_decade: int) -> tuple[float, ...]:
+    """Every decade from `first` to `last`, and more points in the `fine` ones.
+
+    >>> [round(float(lam), 2) for lam in _grid(-1, 2, fine=(0, 1), per_decade=2)]
+    [0.1, 1.0, 3.16, 10.0, 100.0]
+    """
+    return tuple(sorted({*_decades(first, last), *_decades(*fine, per_decade)}))
 
 
 # In so few epochs dropout only slows the network down, and on SVHN SGD never leaves the saddle at
@@ -142,6 +175,46 @@ PROFILES = {
         exact_up_to=0,
         certificate_draws=30_000,
         partial_sets=True,
+    ),
+    "gpu": Profile(
+        studies=("cifar10", "cifar10_augmented", "svhn", "cifar100", "cifar100_augmented"),
+        seeds={"small_cnn": 1, "lenet": 1, "cnn": 1, "wide_resnet": 1},
+        residual=Residual(
+            network={"width": 4},
+            recipe={"epochs": 100, "warm_up": 4, "clip": 5.0},
+            savings={"curvature_rows": 5_000, "grid_draws": 500},
+            linearised_up_to=10,
+        ),
+        lams=_decades(-2, 8),
+        draws=32,
+        images=4_000,
+        exact_up_to=10,
+        certificate_draws=10_000,
+        partial_sets=True,
+        comparison=Comparison(
+            grids={
+                "catoni": {"appendix": _grid(0, 8, (2, 7), 2)},
+                "isotropic": {
+                    "appendix": _grid(0, 9, (2, 7), 2),
+                    "authors": _grid(-4, 4, (-2, 3), 2),
+                    "posterior": _grid(0, 6, (1, 5), 2),
+                },
+                "kfac": {
+                    "appendix": _decades(0, 14),
+                    "authors": _decades(-6, 8),
+                    "posterior": _grid(-1, 6, (0, 4), 3),
+                },
+            },
+            plateau_draws=4,
+            settled=0.005,
+            precision="mixed",
+            mc_samples=10,
+            linearised={
+                "grids": {"appendix": _grid(-2, 8, (0, 6), 2)},
+                "images": 1_000,
+                "draws": 256,
+            },
+        ),
     ),
     "paper": Profile(
         studies=_PUBLISHED,

@@ -34,15 +34,23 @@ def margin(metric: str, *errors: Any) -> Any:
     return np.clip(noise, RESOLUTION[metric], WIDEST_TIE * RESOLUTION[metric])
 
 
-def curves(results: Results) -> pd.DataFrame:
+def _under(convention: str, table: pd.DataFrame) -> pd.DataFrame:
+    """Keep the rows of one convention for λ. Those that name none follow the appendix."""
+    if "convention" not in table:
+        return table if convention == "appendix" else table.iloc[:0]
+    return table[table.convention.fillna("appendix") == convention].drop(columns="convention")
+
+
+def curves(results: Results, convention: str = "appendix") -> pd.DataFrame:
     """Return a row per curve and λ, with each metric as ``validation_NAME`` and ``test_NAME``.
 
     ``map_METRIC`` and ``scaled_METRIC`` are the test values, on the same images, of the MAP and of
-    its temperature scaling.
+    its temperature scaling. Only the `gpu` profile has any `convention` but the appendix's.
     """
     if results["networks"].diverged.all():
         raise ValueError("Every training diverged, so there is nothing to show. Try other seeds.")
-    keys, sweeps = [*CASE, "seed", "lam"], results["sweeps"].drop(columns="dataset")
+    keys = [*CASE, "seed", "lam"]
+    sweeps = _under(convention, results["sweeps"]).drop(columns="dataset")
     validation, test = (
         sweeps[sweeps.split == split].drop(columns="split").set_index([*keys, "kl", "prior_var"])
         for split in ("validation", "test")
@@ -80,8 +88,8 @@ def choose(table: pd.DataFrame, metric: str) -> pd.DataFrame:
         gain, gain_margin: By how much the choice beats the coldest λ in the test `metric`, and
             the most that would be a tie.
     """
-    studies = table.groupby("study", sort=False)  # each may have its own grid
-    return pd.concat((_choose(rows, metric) for _, rows in studies), ignore_index=True)
+    cases = table.groupby(CASE, sort=False)  # each may have its own grid
+    return pd.concat((_choose(rows, metric) for _, rows in cases), ignore_index=True)
 
 
 def _choose(table: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -179,7 +187,7 @@ def final_certificates(results: Results) -> pd.DataFrame:
 
 def pooled_reliability(results: Results) -> pd.DataFrame:
     """Return the reliability bins, with the test images of all seeds pooled in each."""
-    bins = results["reliability"]
+    bins = _under("appendix", results["reliability"])
     keys, means = ["study", "predictor", "predictive", "choice", "bin"], ["confidence", "accuracy"]
     totals = bins.assign(**{name: bins[name] * bins["count"] for name in means})
     sums = totals.groupby(keys, sort=False)[[*means, "count"]].sum()

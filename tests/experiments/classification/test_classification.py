@@ -199,4 +199,4 @@ def test_shipping_a_study_spares_the_others_on_its_data(synthetic, instant, monk
         PROFILES, "cpu", replace(PROFILES["cpu"], residual=PROFILES["quick"].residual)
     )
     added, removed = ship("cifar10")
-    assert len(added) == 6 and len(removed) == 6 and removed <= plain
+    assert len(added) == 6 and len(removed) == 6 and removed < plain  # `gpu`'s units stay
