@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from coldpac_utils.guest import warn
 from coldpac_utils.models.checkpoint import read_checkpoint, write_checkpoint
 from coldpac_utils.models.seeding import seeded
 
 PADDING = 4
 SCALAR_RATE = 0.1  # a precaution: each of Fixup's scalars sums the gradient of a whole layer
+_WORTH_COMPILING = 10_000  # steps in mixed precision on a GPU
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class _Trainer:
 
     def __init__(self, model: nn.Module, x: Tensor, y: Tensor, recipe: Recipe) -> None:
         self.model, self.x, self.y, self.recipe = model, x, y, recipe
+        self.forward: Callable[[Tensor], Tensor] = model
         self.half = recipe.mixed_precision and _has_fast_bfloat16(x.device)
         self.rates = torch.zeros(2, device=x.device)
         self.loss_sum = torch.zeros((), device=x.device)
@@ -102,7 +105,7 @@ class _Trainer:
         self.optimiser.zero_grad()
         with torch.autocast(rows.device.type, torch.bfloat16, self.half, cache_enabled=False):
             layout = torch.channels_last if images.ndim == 4 else torch.contiguous_format
-            logits = self.model(images.contiguous(memory_format=layout))
+            logits = self.forward(images.contiguous(memory_format=layout))
         loss = nn.functional.cross_entropy(logits.float(), self.y[rows])
         loss.backward()
         if self.recipe.clip is not None:
@@ -110,13 +113,25 @@ class _Trainer:
         self.optimiser.step()
         self.loss_sum += loss.detach()
 
+    def _compile(self, rows: Tensor) -> None:
+        """Fuse the elementwise steps, on which a Fixup network otherwise spends most of its time."""
+        try:
+            self.forward = torch.compile(self.model, dynamic=False)
+            self.step(rows)
+        except Exception as error:  # It needs Triton and a C compiler, and fails in many ways.
+            warn(f"Training goes on without torch.compile, which raised {type(error).__name__}.")
+            self.forward = self.model
+
     def replayed_step(self) -> Callable[[Tensor], None]:
         """`step` as a CUDA graph. Launching its hundreds of small kernels would take longer."""
         before = {name: tensor.clone() for name, tensor in self.state.items()}
         slot = torch.arange(self.recipe.batch_size, device=self.x.device) % len(self.x)
         graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
+        steps = len(self.x) // self.recipe.batch_size * self.recipe.epochs
         with torch.cuda.stream(side):
+            if self.half and steps >= _WORTH_COMPILING:
+                self._compile(slot)
             for _ in range(3):  # libraries must set themselves up before the recording
                 self.step(slot)
         torch.cuda.current_stream().wait_stream(side)

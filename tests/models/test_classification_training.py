@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from zoo import DEVICES
 
+from coldpac_utils.models import classification_training as training
 from coldpac_utils.models.classification_training import Recipe, flip_and_crop, train_classifier
 from coldpac_utils.models.convolutional import image_classifier
 
@@ -114,3 +115,13 @@ def test_a_clipped_step_is_no_longer_than_the_rate_times_the_limit(device):
     start = flat(model)
     train_classifier(model, data, Recipe(0.5, 24, 1, weight_decay=0, clip=0.01), seed=0)
     assert (flat(model) - start).norm() == pytest.approx(0.005, rel=0.01)
+
+
+def test_a_step_that_cannot_be_compiled_runs_as_it_is(monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: lambda images: 1 / 0)
+    model, data = residual_case()
+    trainer = training._Trainer(model, *data, Recipe(0.1, 8, 1))
+    with pytest.warns(UserWarning, match="without torch.compile"):
+        trainer._compile(torch.arange(8))
+    trainer.step(torch.arange(8))
+    assert trainer.loss_sum == pytest.approx(math.log(10))
