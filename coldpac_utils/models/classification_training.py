@@ -10,16 +10,25 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from coldpac_utils.guest import warn
 from coldpac_utils.models.checkpoint import read_checkpoint, write_checkpoint
 from coldpac_utils.models.seeding import seeded
 
 PADDING = 4
 SCALAR_RATE = 0.1  # a precaution: each of Fixup's scalars sums the gradient of a whole layer
+_WORTH_COMPILING = 10_000  # steps in mixed precision on a GPU
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`drops` are the fractions of the epochs at which the learning rate is divided by ten."""
+    """An optimiser and its schedule.
+
+    Attributes:
+        drops: The fractions of the epochs at which the learning rate is divided by ten.
+        warm_up: The epochs over which it first rises to `learning_rate`, in equal steps.
+        clip: The longest that a batch's gradient may be. Without BatchNorm, one steep batch can
+            end a run.
+    """
 
     learning_rate: float
     batch_size: int
@@ -30,9 +39,12 @@ class Recipe:
     augment: bool = False
     mixed_precision: bool = False
     optimiser: Literal["sgd", "adam"] = "sgd"
+    warm_up: int = 0
+    clip: float | None = None
 
     def rate(self, epoch: int) -> float:
-        return self.learning_rate / 10 ** sum(epoch >= drop * self.epochs for drop in self.drops)
+        peak = self.learning_rate * min(1, (epoch + 1) / (self.warm_up + 1))
+        return peak / 10 ** sum(epoch >= drop * self.epochs for drop in self.drops)
 
 
 def flip_and_crop(images: Tensor) -> Tensor:
@@ -60,6 +72,7 @@ class _Trainer:
 
     def __init__(self, model: nn.Module, x: Tensor, y: Tensor, recipe: Recipe) -> None:
         self.model, self.x, self.y, self.recipe = model, x, y, recipe
+        self.forward: Callable[[Tensor], Tensor] = model
         self.half = recipe.mixed_precision and _has_fast_bfloat16(x.device)
         self.rates = torch.zeros(2, device=x.device)
         self.loss_sum = torch.zeros((), device=x.device)
@@ -92,11 +105,22 @@ class _Trainer:
         self.optimiser.zero_grad()
         with torch.autocast(rows.device.type, torch.bfloat16, self.half, cache_enabled=False):
             layout = torch.channels_last if images.ndim == 4 else torch.contiguous_format
-            logits = self.model(images.contiguous(memory_format=layout))
+            logits = self.forward(images.contiguous(memory_format=layout))
         loss = nn.functional.cross_entropy(logits.float(), self.y[rows])
         loss.backward()
+        if self.recipe.clip is not None:
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip)
         self.optimiser.step()
         self.loss_sum += loss.detach()
+
+    def _compile(self, rows: Tensor) -> None:
+        """Fuse the elementwise steps, on which a Fixup network otherwise spends most of its time."""
+        try:
+            self.forward = torch.compile(self.model, dynamic=False)
+            self.step(rows)
+        except Exception as error:  # It needs Triton and a C compiler, and fails in many ways.
+            warn(f"Training goes on without torch.compile, which raised {type(error).__name__}.")
+            self.forward = self.model
 
     def replayed_step(self) -> Callable[[Tensor], None]:
         """`step` as a CUDA graph. Launching its hundreds of small kernels would take longer."""
@@ -104,7 +128,10 @@ class _Trainer:
         slot = torch.arange(self.recipe.batch_size, device=self.x.device) % len(self.x)
         graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
+        steps = len(self.x) // self.recipe.batch_size * self.recipe.epochs
         with torch.cuda.stream(side):
+            if self.half and steps >= _WORTH_COMPILING:
+                self._compile(slot)
             for _ in range(3):  # libraries must set themselves up before the recording
                 self.step(slot)
         torch.cuda.current_stream().wait_stream(side)
@@ -139,6 +166,8 @@ def train_classifier(
     steps = len(x) // recipe.batch_size
     if not steps:
         raise ValueError(f"batch_size is {recipe.batch_size}, but there are {len(x)} examples.")
+    # On a GPU, writing a checkpoint after every epoch would take much of the time.
+    save_every = max(1, recipe.epochs // 10) if x.is_cuda else 1
     model.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     with seeded(seed, device), torch.cuda.device(device if x.is_cuda else -1):
         trainer = _Trainer(model, x, y, recipe)
@@ -155,7 +184,7 @@ def train_classifier(
                 for rows in torch.randperm(len(x)).to(device).split(recipe.batch_size)[:steps]:
                     step(rows)
             losses.append(float(trainer.loss_sum / steps))
-            if checkpoint is not None:
+            if checkpoint is not None and len(losses) % save_every == 0:
                 write_checkpoint(checkpoint, trainer.state | {"losses": torch.tensor(losses)})
             on_epoch(losses)
     model.zero_grad()
