@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from coldpac_utils.certificates.certificate import Certificate
     from coldpac_utils.certificates.certify import certify
     from coldpac_utils.certificates.training import fit_for_bound
+    from coldpac_utils.diagnosis.diagnose import Diagnosis, diagnose
     from coldpac_utils.evaluation import metrics
     from coldpac_utils.evaluation.sweep import sweep
     from coldpac_utils.own_table.predictor import Predictor, load_predictor
@@ -23,10 +24,12 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Certificate",
+    "Diagnosis",
     "Posterior",
     "Predictor",
     "bounds",
     "certify",
+    "diagnose",
     "fit",
     "fit_for_bound",
     "from_laplace",
@@ -41,9 +44,11 @@ __all__ = [
 _MODULES = {"bounds": "bounds", "metrics": "evaluation.metrics", "theory": "theory"}
 _DEFINED_IN = {
     "Certificate": "certificates.certificate",
+    "Diagnosis": "diagnosis.diagnose",
     "Posterior": "posteriors.posterior",
     "Predictor": "own_table.predictor",
     "certify": "certificates.certify",
+    "diagnose": "diagnosis.diagnose",
     "fit": "posteriors.fit",
     "fit_for_bound": "certificates.training",
     "from_laplace": "posteriors.from_laplace",

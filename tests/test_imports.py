@@ -18,7 +18,7 @@ LAYERS = [
     {"publishing"},
     {"experiments"},
     {"runs"},
-    {"own_table"},
+    {"own_table", "diagnosis"},
     {"plots"},
     {"certificates"},
     {"evaluation"},
@@ -28,7 +28,7 @@ LAYERS = [
     {"network"},
     {"models", "data", "theory"},
     {"bounds"},
-    {"checks", "files", "guest"},
+    {"checks", "files", "guest", "progress"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 TORCH_FREE = ["bounds", "data", "plots", "publishing", "theory"]

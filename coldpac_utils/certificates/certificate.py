@@ -77,11 +77,12 @@ class Certificate:
             claim += " VACUOUS: guessing does as well."
         prior_var = self.posterior.prior_var
         prior = f"{prior_var:.3g}" if isinstance(prior_var, float) else "per parameter"
+        whole = " on the whole posterior" * (self.posterior.tempering == "posterior")
         width = max(len(term) for term, _ in self.ledger)
         lines = [
             textwrap.fill(claim, 72),
             "",
-            f"Posterior: {self.posterior.structure}, λ = {self.posterior.lam:.3g}, "
+            f"Posterior: {self.posterior.structure}, λ = {self.posterior.lam:.3g}{whole}, "
             f"prior variance {prior}",
             *(f"  {term:<{width}}  {cost:+.4f}" for term, cost in self.ledger),
             f"δ = {self.delta:g}: {self.delta - self.mc_delta:g} for {self.method.capitalize()}'s "

@@ -7,17 +7,19 @@ from typing import Any
 
 from coldpac_utils.certificates.certificate import Budget, Certificate, ledger
 from coldpac_utils.certificates.gibbs_risk import affordable_draws, gibbs_risk
-from coldpac_utils.certificates.iid_sample import Sample, read_sample
-from coldpac_utils.certificates.independence import MOST_SHARED, check_independence
+from coldpac_utils.certificates.iid_sample import Rows, read_sample
+from coldpac_utils.certificates.independence import check_independence, declared
 from coldpac_utils.certificates.losses import bounded_loss
-from coldpac_utils.certificates.unpaid_state import unpaid_state
+from coldpac_utils.certificates.overlap import MOST_SHARED
+from coldpac_utils.certificates.unpaid_state import watch
 from coldpac_utils.checks import failure_probability, one_of, positive_grid, whole
-from coldpac_utils.evaluation.progress import progress
 from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.posteriors.posterior import Posterior, require_posterior
+from coldpac_utils.progress import progress
 
 _SEARCH_DRAWS = 4_000  # Candidates share their noise, so this many can rank them.
+_UNPADDED = "the model ignores padding, so that no example's output depends on its batch"
 
 
 def certify(
@@ -38,6 +40,8 @@ def certify(
     clip: float | None = None,
     row_ids: Any = None,
     data_free: bool = False,
+    pretrained_on: str | None = None,
+    tempering: str | None = None,
 ) -> Certificate:
     """Bound the posterior's risk on new data, with probability at least 1 − `delta`.
 
@@ -45,7 +49,7 @@ def certify(
     where it can tell that it does.
 
     Args:
-        data: The i.i.d. sample, each example once: an (x, y) pair, a Dataset or a DataLoader.
+        data: The i.i.d. sample, each example once, in any form that :func:`fit` takes.
         prior_data: All data behind anything that the KL does not pay for (the prior, frozen
             weights, BatchNorm statistics, input scaling), or None if there is none. Give it in a
             form that `data` can have, or as one array of inputs.
@@ -64,12 +68,22 @@ def certify(
         row_ids: (ids of `data`, ids of `prior_data`), to settle overlap where rows repeat.
         data_free: With ``prior_data=None``, declares that no data shaped the model's frozen
             weights, buffers and other tensors.
+        pretrained_on: Names outside data behind the frozen weights or the prior's mean, such as
+            ``"ImageNet-1k"``. The certificate prints it as an assumption that cannot be checked.
+        tempering: As in :meth:`Posterior.at`.
     """
     require_posterior(posterior)
     one_of("method", method, ("maurer", "catoni"))
     whole("seed", seed, least=0)
     if not isinstance(data_free, bool):
         raise TypeError(f"data_free must be True or False, got {data_free!r}")
+    if pretrained_on is not None and not (isinstance(pretrained_on, str) and pretrained_on.strip()):
+        raise TypeError(
+            'pretrained_on must be the name of the outside data, such as "ImageNet-1k". Data that '
+            "you have at hand belongs in prior_data."
+        )
+    if pretrained_on and data_free:
+        raise ValueError("data_free=True contradicts pretrained_on. Leave out data_free.")
     lams = [posterior.lam] if lams is None else sorted(set(positive_grid("lams", lams)))
     variances: list[Any] = [None]
     if prior_vars is not None:
@@ -86,36 +100,40 @@ def certify(
     budget = _budget(delta, mc_delta, whole("choices", choices) * searched)
     if draws is not None:
         draws = whole("draws", draws)
-    candidates = [posterior.at(lam, prior_var=v) for v in variances for lam in lams]
+    candidates = [
+        posterior.at(lam, prior_var=v, tempering=tempering) for v in variances for lam in lams
+    ]
 
     with isolated():
-        sample = read_sample(data)
-        x, y = checked_examples(posterior.network, (sample.x, sample.y))
-        width = posterior.network.holding().width(x)
+        sample, given = read_sample(data)
+        batches, n = checked_examples(posterior.network, given), len(given)
+        width = posterior.network.holding().width(batches.probe)
         scored = bounded_loss(
             loss, posterior.network.likelihood, width, smoothing=smoothing, clip=clip
         )
-        most_informed = max(candidates, key=lambda c: c.history.tuned_on is not None)
-        unpaid = unpaid_state(posterior, x)
+        most_informed = max(candidates, key=lambda c: c.history.tuned_on is not None).history
         independence = check_independence(
-            most_informed, sample, unpaid, prior_data, row_ids, data_free
+            most_informed, sample, prior_data, row_ids, data_free, pretrained_on
         )
-        least = draws or affordable_draws(posterior, x)
+        unpaid, short, features = watch(posterior, batches, sample.hashes)
+        independence += declared(unpaid, prior_data is not None, data_free, pretrained_on)
+        least = draws or affordable_draws(replace(posterior, network=short), features.probe)
 
         def risk_of(candidate: Posterior, least_draws: int, purpose: str) -> tuple[float, int]:
+            candidate = replace(candidate, network=short)
             return gibbs_risk(
-                candidate, x, y, scored, least_draws=least_draws, seed=seed, purpose=purpose
+                candidate, features, scored, least_draws=least_draws, seed=seed, purpose=purpose
             )
 
         chosen = _tightest(
             candidates,
-            lambda c, risk: budget.bound(method, risk, c.kl(), n=len(x), lam=c.lam),
+            lambda c, risk: budget.bound(method, risk, c.kl(), n=n, lam=c.lam),
             lambda c: risk_of(c, min(least, _SEARCH_DRAWS), "search")[0],
         )
         # The posterior is now fixed, and no search or sweep has touched this stream.
         risk, used = risk_of(chosen, least, "certificate")
 
-    terms, running = zip(*ledger(budget, method, risk, chosen, n=len(x), draws=used), strict=True)
+    terms, running = zip(*ledger(budget, method, risk, chosen, n=n, draws=used), strict=True)
     costs = [scored.scale * (after - before) for before, after in pairwise((0.0, *running))]
     bound = scored.scale * running[-1]
     fixed_first = ["the architecture", "the prior"]
@@ -125,7 +143,7 @@ def certify(
         bound=bound,
         empirical=scored.scale * risk,
         kl=chosen.kl(),
-        n=len(x),
+        n=n,
         draws=used,
         delta=budget.delta,
         mc_delta=budget.mc_delta,
@@ -138,6 +156,7 @@ def certify(
         subject=scored.subject,
         assumptions=(
             _sampling_assumption(sample),
+            *[_UNPADDED] * (len(sample.layouts) > 1),
             *independence,
             f"{', '.join(fixed_first[:-1])} and {fixed_first[-1]} were fixed, or listed among the "
             "choices, before the sample was seen",
@@ -145,7 +164,7 @@ def certify(
     )
 
 
-def _sampling_assumption(sample: Sample) -> str:
+def _sampling_assumption(sample: Rows) -> str:
     text = "the sample and all future examples are independent draws from one distribution"
     distinct, n = len(set(sample.hashes.tolist())), len(sample.hashes)
     if distinct < (1 - MOST_SHARED) * n:

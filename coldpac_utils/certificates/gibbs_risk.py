@@ -2,24 +2,27 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 from coldpac_utils.certificates.losses import ERROR, BoundedLoss
-from coldpac_utils.evaluation.progress import progress
+from coldpac_utils.network.batches import Batches, InMemory
+from coldpac_utils.network.batches.inputs import Inputs
 from coldpac_utils.network.layers import Layers, with_exact_layers
 from coldpac_utils.network.network import widened
 from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.predictives.cpu.layout import arrange_for_cpu
-from coldpac_utils.predictives.per_example import PerExampleNoise, WholeDraws, weights_drawn
+from coldpac_utils.predictives.per_example import WholeDraws, group_draws, weights_drawn
+from coldpac_utils.progress import bar
 from coldpac_utils.weights.noise import stream
 
 
-def affordable_draws(posterior: Posterior, x: Tensor) -> int:
+def affordable_draws(posterior: Posterior, x: Inputs) -> int:
     """A default that takes seconds on a laptop. It depends on sizes only, never on a loss."""
     network, weights = posterior.network.holding(posterior.mean), posterior.weights
-    cost = with_exact_layers(network, x, lambda layers: weights_drawn(weights, network, layers))
+    cost = with_exact_layers(network, x, lambda layers: weights_drawn(weights, network, layers, x))
     return min(max(2 * 10**9 // cost, 1_000), 100_000)
 
 
@@ -31,23 +34,43 @@ def cover(n: int, least_draws: int) -> tuple[int, int]:
     return math.ceil(n / per_draw), per_draw
 
 
-def _groups(n: int, draws: int, per_draw: int, step: int, filler: Tensor) -> Iterator[Tensor]:
-    """The rows of `step` groups at a time: the sample in order, again and again, then `filler`."""
-    regular = draws * per_draw - len(filler)
+def _slots(
+    batches: Batches, draws: int, size: int, step: int, filler: Tensor
+) -> Iterator[tuple[Inputs, Tensor]]:
+    """About `step` groups at a time: the sample in order, again and again, and then `filler`."""
+    n, regular = len(batches), draws * size - len(filler)
+    if not isinstance(batches, InMemory):
+        passes = [batches] * (regular // n) + ([batches.subset(filler)] if len(filler) else [])
+        yield from chain.from_iterable(each.split(step * size) for each in passes)
+        return
     for start in range(0, draws, step):
-        slots = torch.arange(
-            start * per_draw, min(start + step, draws) * per_draw, device=filler.device
-        )
-        rows = slots % n
+        rows = torch.arange(start * size, min(start + step, draws) * size, device=filler.device) % n
         if start + step >= draws and len(filler):
-            rows[regular - start * per_draw :] = filler
-        yield rows.reshape(-1, per_draw)
+            rows[regular - start * size :] = filler
+        yield batches.x[rows], batches.y[rows]
+
+
+def _in_groups(
+    slots: Iterator[tuple[Inputs, Tensor]], size: int
+) -> Iterator[tuple[list[Inputs], Tensor]]:
+    """A batch of whole groups, or else the parts of one group that spans several batches."""
+    parts: list[Inputs] = []
+    targets: list[Tensor] = []
+    for x, y in slots:
+        while len(y):
+            missing = size - sum(map(len, targets))
+            taken = min(missing, len(y)) if parts or len(y) < size else len(y) // size * size
+            parts.append(x[:taken])
+            targets.append(y[:taken])
+            x, y = x[taken:], y[taken:]
+            if taken >= missing:
+                yield parts, torch.cat(targets)
+                parts, targets = [], []
 
 
 def gibbs_risk(
     posterior: Posterior,
-    x: Tensor,
-    y: Tensor,
+    batches: Batches,
     loss: BoundedLoss,
     *,
     least_draws: int,
@@ -61,25 +84,26 @@ def gibbs_risk(
     Hoeffding's inequality asks. A short last group is filled with examples picked uniformly at
     random, which keeps the expectation exact.
     """
-    draws, per_draw = cover(len(x), least_draws)
+    (draws, per_draw), x = cover(len(batches), least_draws), batches.probe
     network, weights = posterior.network.holding(posterior.mean), posterior.weights
     arrange_for_cpu(network, x)
     step = network.without_lone_row(max(1, 2 * network.batch_size(x) // per_draw), draws)
 
     def measure(layers: Layers) -> float:
         generator = stream(seed, purpose, x.device)
-        spare = draws * per_draw % len(x)
-        filler = torch.randint(len(x), (spare,), generator=generator, device=x.device)
-        forward: PerExampleNoise | WholeDraws
-        if per_draw == 1 and PerExampleNoise.applies(weights, network, layers):
-            forward = PerExampleNoise(weights, network, layers)
-        else:
-            forward = WholeDraws(weights, network)
+        spare = draws * per_draw % len(batches)
+        filler = torch.randint(len(batches), (spare,), generator=generator, device=x.device)
+        forward = group_draws(weights, network, layers, x, per_draw)
         total = widened(posterior.mean.new_zeros(()))
-        groups = _groups(len(x), draws, per_draw, step, filler)
-        for rows in progress(groups, purpose, "batch", total=math.ceil(draws / step)):
-            outputs = forward(x[rows], generator).flatten(0, 1)
-            total += widened(loss(outputs, y[rows.flatten()])).sum()
+        with bar(purpose, "draw", draws) as shown:
+            for parts, y in _in_groups(_slots(batches, draws, per_draw, step, filler), per_draw):
+                if len(parts) == 1:
+                    outputs = forward(parts[0], generator)
+                else:
+                    assert isinstance(forward, WholeDraws)
+                    outputs = forward.one_group(parts, generator)
+                total += widened(loss(outputs, y)).sum()
+                shown.update(len(y) // per_draw)
         return float(total) / (draws * per_draw)
 
     return min(with_exact_layers(network, x, measure), 1.0), draws
@@ -87,5 +111,7 @@ def gibbs_risk(
 
 def gibbs_error(posterior: Posterior, x: Tensor, y: Tensor, *, seed: int, passes: int = 1) -> float:
     """An estimate of the Gibbs 0-1 risk, with a draw per example, from no certificate's stream."""
-    draws = passes * len(x)
-    return gibbs_risk(posterior, x, y, ERROR, least_draws=draws, seed=seed, purpose="estimate")[0]
+    batches, draws = InMemory(x, y), passes * len(x)
+    return gibbs_risk(posterior, batches, ERROR, least_draws=draws, seed=seed, purpose="estimate")[
+        0
+    ]

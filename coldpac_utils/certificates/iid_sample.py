@@ -1,23 +1,70 @@
 """Reads the bound's sample, and refuses one that is augmented or counts a row twice."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset
 
-from coldpac_utils.network.batches import read_examples, row_hashes, visiting_order
+from coldpac_utils.network.batches import Batches
+from coldpac_utils.network.batches.hashes import row_hashes
+from coldpac_utils.network.batches.inputs import Inputs, Layout, layout_of
+from coldpac_utils.network.batches.reading import Reading, visiting_order
 
 RowId = tuple[int, int]  # a Dataset's identity, and a row in it
 
 
-@dataclass(frozen=True)
-class Sample:
-    x: Tensor
-    y: Tensor
-    hashes: np.ndarray
-    origins: list[RowId] | None  # where Datasets say which rows these are
+@dataclass
+class Rows:
+    """What we know of a set of examples after reading it, which is a few numbers for each.
+
+    Attributes:
+        origins: Where Datasets say which rows these are.
+        first: One input and its target, to show their form.
+    """
+
+    reading: Reading
+    origins: list[RowId] | None
+    layouts: set[Layout] = field(default_factory=set)
+    first: tuple[Inputs, Tensor] = field(init=False)
+    _inputs: list[np.ndarray] = field(default_factory=list)
+    _targets: list[np.ndarray] = field(default_factory=list)
+
+    def note(self, x: Inputs, y: Tensor) -> None:
+        if not self.layouts:
+            self.first = x[:1].clone(), y[:1].clone()
+        self.layouts.add(layout_of(x))
+        self._inputs.append(row_hashes(x))
+        if self.reading.is_loader:
+            self._targets.append(row_hashes(y))
+
+    @classmethod
+    def read(cls, reading: Reading, origins: list[RowId] | None = None) -> "Rows":
+        rows = cls(reading, origins)
+        for example in reading.shown():
+            rows.note(*example)
+        return rows
+
+    def __len__(self) -> int:
+        return sum(map(len, self._inputs))
+
+    @property
+    def hashes(self) -> np.ndarray:
+        return np.concatenate(self._inputs)
+
+    def rehashed(self, hashed: Callable[[Inputs, Tensor], np.ndarray]) -> np.ndarray:
+        """Other hashes of the examples, which takes another pass."""
+        return np.concatenate([hashed(x, y) for x, y in self.reading.shown()])
+
+    def is_steady(self) -> bool:
+        """Whether a pass with another seed gives the same examples, in any order."""
+        if not self.reading.is_loader:
+            return True
+        again = Rows.read(replace(self.reading, seed=self.reading.seed + 1))
+        ours, theirs = (np.sort(r.hashes + 3 * np.concatenate(r._targets)) for r in (self, again))
+        return np.array_equal(ours, theirs)
 
 
 def origins(data: Any) -> list[RowId] | None:
@@ -36,17 +83,7 @@ def origins(data: Any) -> list[RowId] | None:
     return None if inner is None else [inner[int(row)] for row in rows]
 
 
-def read_twice(data: Any, name: str) -> tuple[Tensor, Tensor, bool]:
-    """The inputs, the targets, and whether a second pass gave the same ones, in any order."""
-    x, y = read_examples(data, name, seed=0)
-    if not isinstance(data, Dataset | DataLoader):
-        return x, y, True
-    passes = (x, y), read_examples(data, name, seed=1)
-    first, second = (np.sort(row_hashes(a) + 3 * row_hashes(b)) for a, b in passes)
-    return x, y, np.array_equal(first, second)
-
-
-def read_sample(data: Any) -> Sample:
+def read_sample(data: Any) -> tuple[Rows, Batches]:
     cure = "Give each example once, unaugmented: a plain Dataset, or the tensors themselves."
     streamed = isinstance(getattr(data, "dataset", data), IterableDataset)
     if isinstance(data, DataLoader) and not streamed and visiting_order(data) is None:
@@ -54,7 +91,8 @@ def read_sample(data: Any) -> Sample:
     rows = origins(data)
     if rows is not None and len(set(rows)) < len(rows):
         raise ValueError(f"data resamples: it visits some rows of its Dataset twice. {cure}")
-    x, y, steady = read_twice(data, "data")
-    if not steady:
+    sample = Rows(Reading.of(data, "data"), rows)
+    batches = sample.reading.kept(sample.note)
+    if not sample.is_steady():
         raise ValueError(f"data augments or resamples: two passes over it differ. {cure}")
-    return Sample(x, y, row_hashes(x), rows)
+    return sample, batches

@@ -1,8 +1,9 @@
 """Trains a posterior's mean, and picks its λ and prior variances, to make its certificate tight."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import torch
@@ -10,21 +11,26 @@ from torch import Tensor, nn
 
 from coldpac_utils import bounds
 from coldpac_utils.bounds.codes import choices_for_variance, coded_variance
+from coldpac_utils.certificates.descent import Descent
 from coldpac_utils.certificates.gibbs_risk import gibbs_risk
 from coldpac_utils.certificates.iid_sample import read_sample
 from coldpac_utils.certificates.losses import BoundedLoss
-from coldpac_utils.checks import positive, whole
-from coldpac_utils.evaluation.progress import progress
-from coldpac_utils.network.behaviour import checked_examples
+from coldpac_utils.checks import one_of, positive, whole
+from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.isolation import isolated
-from coldpac_utils.network.network import flatten
-from coldpac_utils.network.unfused import Unfused
-from coldpac_utils.posteriors.fit import fit, rescaled
-from coldpac_utils.posteriors.posterior import Posterior
+from coldpac_utils.network.layers import along_sequences, with_exact_layers
+from coldpac_utils.network.likelihoods import Categorical
+from coldpac_utils.posteriors.curvature import STRUCTURES
+from coldpac_utils.posteriors.fit import fitted, rescaled
+from coldpac_utils.posteriors.posterior import Posterior, variances_by_name
+from coldpac_utils.posteriors.problem import Problem, network_of
+from coldpac_utils.progress import progress
+from coldpac_utils.weights.gaussian import TEMPERINGS
 from coldpac_utils.weights.noise import stream
 
 _ROUNDS = 10
 _ROWS = 5_000  # This many rows estimate the curvature and the risk in each round.
+_SEQUENCES = 512  # Each position of a sequence counts toward the curvature, so fewer will do.
 _FEWEST_STEPS = 100  # A round takes at least this many steps, however small the sample.
 _FIRST_VARIANCE = 0.03
 _MOST_CHANGE = 3.0  # A round changes a prior variance by at most this factor.
@@ -46,18 +52,22 @@ def fit_for_bound(
     step: float = 0.2,
     untrained: bool = False,
     seed: int = 0,
+    subset: str | Iterable[str] | None = None,
+    output: Callable[[Any], Tensor] | None = None,
+    tempering: str = "likelihood",
 ) -> Posterior:
     """Train a classifier's posterior so that :func:`certify` on the same `data` is tight.
 
     The model's present weights become the prior's mean, so give it **untrained**, or trained only
-    on what you will name as ``prior_data``. It is copied and never changed, and runs in eval mode.
+    on what you will name as ``prior_data`` or ``pretrained_on``. It is copied and never changed,
+    and runs in eval mode.
 
     Ten times over, this fits the curvature, moves λ toward the least estimated bound, and trains
     the mean under the posterior's noise. The loss is a smooth stand-in for the error, plus the KL
     at the price that Maurer's bound puts on it.
 
     Args:
-        data: The bound's sample: an (x, y) pair, a Dataset or a DataLoader.
+        data: The bound's sample, in any form that :func:`fit` takes.
         structure: As in :func:`fit`.
         prior_var: A number, or one per parameter name, chosen without `data`. By default each
             parameter's is learned, and the posterior remembers the cost for `certify` to pay:
@@ -66,39 +76,50 @@ def fit_for_bound(
         step: Adam's first step size, in posterior standard deviations.
         untrained: Declares that no data shaped `model`. Without it, ``certify(prior_data=None)``
             refuses a start that predicts `data` well. That check misses a barely trained one.
+        subset: As in :func:`fit`.
+        output: As in :func:`fit`.
+        tempering: As in :meth:`Posterior.at`.
 
     Returns:
         The posterior, at the λ that it was trained for.
     """
     epochs, batch_size = whole("epochs", epochs), whole("batch_size", batch_size)
     step = positive("step", step)
-    with isolated():
-        given = read_sample(data)  # Refuse now what `certify` would refuse afterwards.
-        generator = stream(seed, "training")
-        part = torch.randperm(len(given.x), generator=generator)[:_ROWS]
-        first_var = _FIRST_VARIANCE if prior_var is None else prior_var
-        few = given.x[part], given.y[part]
+    one_of("structure", structure, STRUCTURES)
+    one_of("tempering", tempering, TEMPERINGS)
+    generator = stream(seed, "training")
+    first_var = _FIRST_VARIANCE if prior_var is None else prior_var
+
+    @cache
+    def examples() -> Batches:
+        given = read_sample(data)[1]  # Refuse now what `certify` would refuse afterwards.
         if given.y.is_floating_point() and (given.y != given.y.round()).any():
             raise ValueError("fit_for_bound is for classification: data needs whole-number labels.")
-        start = fit(model, few, structure=structure, prior_var=first_var, prior_mean="map")
-        x, y = checked_examples(start.network, (given.x, given.y))
-        few, n = (x[part], y[part]), len(x)
-        posterior = rescaled(start, n / len(part))
+        return given
+
+    with isolated():
+        network = network_of(model, Categorical(), subset, output, examples)
+        variances_by_name(first_var, network.names)
+        problem = Problem.of(model, network, examples, "map")
+        few, n = replace(problem, batches=_some_rows(problem, generator)), len(problem.batches)
+        start = fitted(few, structure).at(1.0, prior_var=first_var, tempering=tempering)
+        posterior = rescaled(start, n / len(few.batches))
         steps = max(_FEWEST_STEPS, math.ceil(epochs * n / (batch_size * _ROUNDS)))
         # Variances that an earlier call learned must be paid for, even when given as numbers.
         stated: Any = prior_var.values() if isinstance(prior_var, Mapping) else [first_var]
         choices = math.prod([choices_for_variance(variance) or 1 for variance in stated])
-        suspect = not untrained and _predicts_well(start, few)
+        suspect = not untrained and _predicts_well(start, few.batches)
         for number in progress(range(_ROUNDS), "training", "round"):
-            posterior, error = _best_nearby_lam(posterior, few, n, seed)
-            descent = _Descent(posterior, error, n, done=number / (_ROUNDS - 1))
+            posterior, error = _best_nearby_lam(posterior, few.batches, n, seed)
+            descent = Descent(posterior, error, n, done=number / (_ROUNDS - 1))
             rates = [step * (1 - (number + done / steps) / _ROUNDS) for done in range(steps)]
-            mean = descent.run(x, y, rates, batch_size, generator)
+            mean = descent.run(problem.batches, rates, batch_size, generator)
             posterior = _refitted(posterior, mean, few, n)
             # The last two rounds keep the variances, so that the mean can settle.
             if prior_var is None and number < _ROUNDS - 2:
                 posterior, choices = _with_learned_variances(posterior)
-        posterior, _ = _best_nearby_lam(posterior, few, n, seed)
+        posterior, _ = _best_nearby_lam(posterior, few.batches, n, seed)
+        network.hold(posterior.mean)
     history = replace(
         start.history,
         prior_gap=math.inf,  # The prior is where training began, however little the mean moved.
@@ -107,35 +128,43 @@ def fit_for_bound(
         lams_searched=2 * _MOST_DOUBLINGS * (_ROUNDS + 1) + 1,
         started_trained=suspect,
     )
-    return replace(posterior, history=history)
+    return replace(posterior, network=network, history=history)
 
 
-def _predicts_well(start: Posterior, few: tuple[Tensor, Tensor]) -> bool:
+def _some_rows(problem: Problem, generator: torch.Generator) -> Batches:
+    network, batches = problem.short.holding(), problem.batches
+    x = batches.probe
+    sequential = with_exact_layers(network, x, lambda layers: along_sequences(network, layers, x))
+    rows = torch.randperm(len(batches), generator=generator)[: _SEQUENCES if sequential else _ROWS]
+    # In their own order, rows of one length or in one file stay together.
+    is_table = batches.in_memory and isinstance(x, Tensor) and x.is_floating_point()
+    return batches.subset(rows if is_table and len(batches.layouts) == 1 else rows.sort().values)
+
+
+def _predicts_well(start: Posterior, few: Batches) -> bool:
     """Whether the starting weights beat guessing by so much that they were probably trained."""
-    x, y = few
+    y, outputs = few.y, start.network.holding(start.mean).on_all(few)
     shares = y.cpu().bincount() / len(y)
-    network = start.network.holding(start.mean)
-    outputs = torch.cat([network(batch) for batch in x.split(network.batch_size(x))])
     error, nll = float((outputs.argmax(1) != y).float().mean()), start.summed_nll / len(y)
     entropy = float(torch.special.entr(shares).sum())
     return error < _TRAINED * (1 - float(shares.max())) or nll < _TRAINED * entropy
 
 
-def _refitted(posterior: Posterior, mean: Tensor, few: tuple[Tensor, Tensor], n: int) -> Posterior:
-    model = posterior.network.holding(mean).model
-    fresh = fit(model, few, structure=posterior.structure, prior_var=posterior.prior_var)
-    fresh = replace(fresh, prior_mean=posterior.prior_mean, lam=posterior.lam)
-    return rescaled(fresh, n / len(few[0]))
+def _refitted(posterior: Posterior, mean: Tensor, few: Problem, n: int) -> Posterior:
+    fresh = fitted(replace(few, short=few.short.holding(mean)), posterior.structure)
+    fresh = fresh.at(posterior.lam, prior_var=posterior.prior_var, tempering=posterior.tempering)
+    return rescaled(fresh, n / len(few.batches))
 
 
 def _best_nearby_lam(
-    posterior: Posterior, few: tuple[Tensor, Tensor], n: int, seed: int
+    posterior: Posterior, few: Batches, n: int, seed: int
 ) -> tuple[Posterior, float]:
     """Double or halve λ while the estimated bound falls. Also return the error there."""
+    draws = _SEQUENCES if len(few) == _SEQUENCES < n else _ROWS
 
     def score(candidate: Posterior) -> tuple[float, float]:
         error, _ = gibbs_risk(
-            candidate, *few, _SOFT_ERROR, least_draws=_ROWS, seed=seed, purpose="training"
+            candidate, few, _SOFT_ERROR, least_draws=draws, seed=seed, purpose="training"
         )
         return bounds.maurer(error, candidate.kl(), n=n), error
 
@@ -162,72 +191,3 @@ def _with_learned_variances(posterior: Posterior) -> tuple[Posterior, int]:
         variance, cost = coded_variance(present * min(max(change, 1 / _MOST_CHANGE), _MOST_CHANGE))
         variances[block.names[0]], choices = variance, choices * cost
     return posterior.at(posterior.lam, prior_var=variances), choices
-
-
-class _Descent:
-    """Adam on the mean, in coordinates where the posterior is a standard normal.
-
-    There one step size suits every model, however its inputs and layers are scaled.
-    """
-
-    def __init__(self, posterior: Posterior, error: float, n: int, *, done: float) -> None:
-        self._posterior, self._error = posterior, min(max(error, 1 / n), 0.9)
-        bound = min(bounds.maurer(self._error, posterior.kl(), n=n), 0.99)
-        # A nat of KL raises the bound as much as this much error does.
-        self._price = 1 / (n * math.log(bound * (1 - self._error) / (self._error * (1 - bound))))
-        # The loss starts near the cross-entropy, which learns quickly, and ends near the error.
-        self._power = 0.05 + 0.65 * min(1.0, 2 * done)
-
-    def _loss(self, logits: Tensor, y: Tensor) -> Tensor:
-        nll = nn.functional.cross_entropy(logits, y, reduction="none")
-        return -(-self._power * nll).expm1().mean() / self._power
-
-    def run(
-        self, x: Tensor, y: Tensor, rates: list[float], batch_size: int, generator: torch.Generator
-    ) -> Tensor:
-        posterior, blocks = self._posterior, self._posterior.blocks
-        network = posterior.network.holding(posterior.mean).requires_grad_(False)
-        means, priors = network.unflatten(posterior.mean), network.unflatten(posterior.prior_mean)
-        names = [block.names[0] for block in blocks]
-        deviations = [block.deviation(posterior.lam, posterior.mean) for block in blocks]
-        shifts = [
-            block.to_basis((means[name] - priors[name]).reshape(block.shape))
-            for name, block in zip(names, blocks, strict=True)
-        ]
-        places = [(s / d).requires_grad_() for s, d in zip(shifts, deviations, strict=True)]
-        pulls = [
-            self._price * d.square() / float(block.prior_var)
-            for d, block in zip(deviations, blocks, strict=True)
-        ]
-
-        def weights(noise: float) -> dict[str, Tensor]:
-            found = {}
-            for name, block, place, deviation in zip(
-                names, blocks, places, deviations, strict=True
-            ):
-                # The signs and order of eigenvectors change with rounding. Drawing the noise for
-                # the weights, and then rotating it, gives the same draw in any eigenbasis.
-                normal = torch.randn(block.shape, generator=generator).to(place)
-                drawn = place + noise * block.to_basis(normal)
-                shift = block.from_basis((drawn * deviation)[None])
-                found[name] = priors[name] + shift.reshape(priors[name].shape)
-            return found
-
-        optimiser = torch.optim.Adam(places, betas=(0.9, 0.99), eps=1e-15)
-        typical = None
-        with torch.enable_grad(), Unfused():
-            for rate in rates:
-                rows = torch.randint(len(x), (batch_size,), generator=generator).to(x.device)
-                loss = self._loss(network.called_with(weights(1.0), x[rows]), y[rows])
-                # Scale the loss to the size of the error, since the KL is priced in error.
-                typical = loss.detach() if typical is None else typical.lerp(loss.detach(), 0.05)
-                slope = self._error / typical.clamp_min(self._error)
-                gradients = torch.autograd.grad(slope * loss, places, materialize_grads=True)
-                for place, gradient, pull in zip(places, gradients, pulls, strict=True):
-                    place.grad = gradient.addcmul(pull, place.detach())
-                optimiser.param_groups[0]["lr"] = rate
-                optimiser.step()
-        mean = flatten(weights(0.0).values())
-        if not mean.isfinite().all():
-            raise FloatingPointError("Training diverged. Scale the inputs, or lower step.")
-        return mean

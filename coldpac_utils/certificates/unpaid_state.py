@@ -7,43 +7,53 @@ Whether other data shaped s is for the user to declare.
 """
 
 from contextlib import suppress
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from coldpac_utils.network.batches import spread_rows
+from coldpac_utils.certificates.stand_ins import UNPAID, check_no_stand_ins
+from coldpac_utils.network.batches import Batches, spread_rows, with_progress
+from coldpac_utils.network.batches.inputs import Inputs
 from coldpac_utils.network.behaviour import agree, check_examples_are_independent
+from coldpac_utils.network.frozen import shortened
 from coldpac_utils.network.network import Network
-from coldpac_utils.network.reads import Reads, recording
-from coldpac_utils.network.state import attributes, contents, listed
+from coldpac_utils.network.reads import Reads
+from coldpac_utils.network.state import attributes, contents
 from coldpac_utils.posteriors.posterior import Posterior
 
 _PROBED_ROWS = 16
 _SETTINGS = 100  # Fewer plain numbers than this in one attribute pass for the architecture.
-_UNPAID = "so the trained weights would reach the predictions without the KL paying for them"
 _UNMERGE = "Turn off the merging of adapters (in loralib, merge_weights=False), or such caching."
 
 
-def unpaid_state(posterior: Posterior, x: Tensor) -> list[str]:
-    """Name the state s, or raise if the sample has a way into it."""
+class Watched(NamedTuple):
+    """The names of the state s, and the shorter problem that the same pass has left."""
+
+    unpaid: list[str]
+    network: Network
+    batches: Batches
+
+
+def watch(posterior: Posterior, batches: Batches, hashes: np.ndarray) -> Watched:
+    """Run the model once on the sample, and raise if the sample has a way into its state."""
     _check_history(posterior)
-    used, probe = posterior.network.holding(posterior.mean), spread_rows(x, _PROBED_ROWS)
+    template, probe = posterior.network, spread_rows(batches.probe, _PROBED_ROWS)
     # These count even unread, since rows outside the sample may take another branch.
-    held = [*used.fixed_state(), *_tensor_attributes(used)]
-    draw, batches = used.other_weights(), x.split(used.batch_size(x))
-    used = posterior.network.holding(posterior.mean)  # No pass may come before the recording.
-    with recording(used, x) as reads:
-        for batch in batches:
-            used(batch)
+    held = [*template.fixed_state(), *_tensor_attributes(template)]
+    used = template.holding(posterior.mean)  # No pass of this copy may come before the recording.
+    draw, reads = used.other_weights(), Reads(used)
+    short, features = shortened(template, batches, running=used, watch=reads.recording)
+    if features is batches:
+        for x, _ in with_progress(batches, template.holding().batch_size(probe), "checking"):
+            with reads.recording(x):
+                used(x)
     used.hold(draw)
-    _check_draws_replace_the_weights(posterior.network, used, draw, probe)
+    _check_draws_replace_the_weights(template, used, draw, probe)
     check_examples_are_independent(used, probe)
-    moved = _moved_weights(posterior)
-    _check_no_copies(moved, reads)
-    _check_none_is_bypassed(used, moved, reads)
-    return list(dict.fromkeys([*held, *reads.state, *_bulk_in_python(used, probe)]))
+    check_no_stand_ins(posterior, used, reads, probe, hashes)
+    unpaid = [*held, *reads.state, *_bulk_in_python(used, probe)]
+    return Watched(list(dict.fromkeys(unpaid)), short, features)
 
 
 def _check_history(posterior: Posterior) -> None:
@@ -51,7 +61,7 @@ def _check_history(posterior: Posterior) -> None:
     if history.derived_by_eval:
         raise ValueError(
             f"model.eval() computes {history.derived_by_eval} from the trainable weights, "
-            f"{_UNPAID}. {_UNMERGE}"
+            f"{UNPAID}. {_UNMERGE}"
         )
     if history.unlike_prior_module:
         raise ValueError(
@@ -67,7 +77,7 @@ def _tensor_attributes(network: Network) -> list[str]:
 
 
 def _check_draws_replace_the_weights(
-    template: Network, used: Network, draw: Tensor, probe: Tensor
+    template: Network, used: Network, draw: Tensor, probe: Inputs
 ) -> None:
     """A copy that has held the trained weights and seen the sample must equal one that has not.
 
@@ -86,58 +96,7 @@ def _check_draws_replace_the_weights(
         )
 
 
-def _moved_weights(posterior: Posterior) -> dict[str, Tensor]:
-    """The trained values that are not the prior's mean. The others owe the sample nothing."""
-    mean, prior = map(posterior.network.unflatten, (posterior.mean, posterior.prior_mean))
-    return {name: value for name, value in mean.items() if not torch.equal(value, prior[name])}
-
-
-def _check_no_copies(moved: dict[str, Tensor], reads: Reads) -> None:
-    """Refuse state that holds a weight's trained values, in any order."""
-    for path, tensor in reads.state.items():
-        if tensor is None or tensor.layout != torch.strided or not tensor.is_floating_point():
-            continue
-        for name, value in moved.items():
-            if value.numel() != tensor.numel():
-                continue
-            ours, theirs = (t.flatten().to(value).sort().values for t in (value, tensor))
-            # A constant weight, such as an untrained scale of ones, can match by chance.
-            if ours[0] != ours[-1] and torch.equal(ours, theirs):
-                raise ValueError(
-                    f"The model reads a copy of its trained {name!r} ({path}), {_UNPAID}. Use the "
-                    "parameter itself."
-                )
-
-
-def _check_none_is_bypassed(network: Network, moved: dict[str, Tensor], reads: Reads) -> None:
-    """Refuse a trained weight that is never read, where fixed state stands in its place.
-
-    That is how a merged adapter or a filled cache looks: the running module that holds the weight
-    computes from fixed state instead. An unused head has no such stand-in, and does no harm.
-    """
-    modules = dict(network.model.named_modules())
-    matrices = [name for name, weight in network.weights().items() if weight.ndim > 1]
-
-    def read_within(names: Any, inside: set[nn.Module]) -> list[str]:
-        return [name for name in names if reads.readers.get(name, set()) & inside]
-
-    for name in [name for name in moved if name not in reads.readers]:
-        path = name.rpartition(".")[0]
-        while path and modules[path] not in reads.ran:
-            path = path.rpartition(".")[0]
-        holder, inside = modules[path], set(modules[path].modules())
-        stand_ins = [] if read_within(matrices, inside) else read_within(reads.state, inside)
-        if holder is modules[name.rpartition(".")[0]] and name in matrices:
-            stand_ins += read_within(reads.state, {holder})
-        if stand_ins:
-            raise ValueError(
-                f"The model never reads its trained {name!r}, and computes from "
-                f"{listed(stand_ins)} there instead. If it was merged or cached into that, "
-                "the KL does not pay for it: undo that. If it is simply unused, freeze it."
-            )
-
-
-def _bulk_in_python(network: Network, probe: Tensor) -> list[str]:
+def _bulk_in_python(network: Network, probe: Inputs) -> list[str]:
     """The attributes that hold arrays or many numbers, and without which the outputs change.
 
     Torch never sees those of a lookup table or of a scikit-learn model.

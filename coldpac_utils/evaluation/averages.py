@@ -102,6 +102,10 @@ class Averages:
         """A classifier's model average, as (examples, classes)."""
         return self._sums.sum(0).T / self.draws
 
+    def example_nlls(self) -> Tensor:
+        """Each example's NLL under the model average."""
+        return math.log(self.draws) - widened(self._log_sums).logsumexp(0)
+
     def _replicates(self) -> tuple[Tensor, Tensor]:
         """Which groups each replicate uses, and how many draws that is."""
         used = min(self.groups, self.draws)

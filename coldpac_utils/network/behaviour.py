@@ -1,11 +1,15 @@
 """Checks a model and its data, and refuses those on which curvature or draws would mean nothing."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from coldpac_utils.network.batches import first_rows, read_examples
+from coldpac_utils.network.batches import Batches, first_rows
+from coldpac_utils.network.batches.inputs import Arguments, Bundle, Inputs, mapped, parts_of
 from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.network.network import Network
 from coldpac_utils.network.state import held_tensors, listed
@@ -16,11 +20,6 @@ _ACROSS_BATCHES = 1e-3
 _MASKED = -1e4
 # What a model raises when it does not like its input.
 REJECTIONS = (RuntimeError, IndexError, ValueError, TypeError, AssertionError)
-
-
-def random_names(model: nn.Module) -> list[str]:
-    """The trainable parameters, less the empty ones that some models keep to know their device."""
-    return [name for name, w in model.named_parameters() if w.requires_grad and w.numel()]
 
 
 def check_weights(network: Network) -> None:
@@ -42,44 +41,67 @@ def check_weights(network: Network) -> None:
         raise ValueError(f"model is spread over {listed(sorted(devices))}. Move it to one device.")
 
 
-def checked_examples(network: Network, data: Any, argument: str = "data") -> tuple[Tensor, Tensor]:
-    """Read `data`, check it against the model, and move it to the model's device."""
-    x, y = read_examples(data, argument)
-    x, outputs = _accepted(network, x, argument)
-    return x, network.likelihood.targets(y, outputs, argument)
+def checked_examples(network: Network, batches: Batches, argument: str = "data") -> Batches:
+    """Check the examples against the model, and serve them in its form, on its device."""
+    convert, outputs = _accepted(network, batches.probe, argument)
+    return batches.converted(convert, network.likelihood.targets(batches.y, outputs, argument))
 
 
-def checked_inputs(network: Network, x: Tensor, argument: str) -> Tensor:
-    """Return `x` on the model's device, in the first form that the model accepts."""
-    return _accepted(network, x, argument)[0]
+def checked_inputs(network: Network, batches: Batches, argument: str) -> Batches:
+    """The same for examples whose targets do not matter."""
+    convert, outputs = _accepted(network, batches.probe, argument)
+    return batches.converted(convert, outputs.new_empty(len(batches), 0))
 
 
-def _accepted(template: Network, x: Tensor, argument: str) -> tuple[Tensor, Tensor]:
-    """The inputs, and the outputs of a few of them."""
-    network = template.holding()
-    weight = next(iter(network.weights().values()))
+def _as_tensor_for(weight: Tensor, dtype: torch.dtype, column: bool, x: Any) -> Inputs:
+    return (x[:, None] if column else x).to(weight.device, dtype)
+
+
+def _as_bundle_for(weight: Tensor, together: bool, x: Any) -> Inputs:
+    moved = mapped(x, lambda part: part.to(weight if part.is_floating_point() else weight.device))
+    return replace(moved, call=Arguments(x.call.names, together))
+
+
+def _forms(x: Inputs, weight: Tensor) -> Iterator[Callable[[Inputs], Inputs]]:
+    """The conversions to try. laplace-torch's models take a mapping as one argument."""
+    weight = weight.new_empty(0)  # A conversion must not keep a copy of the model alive.
+    if isinstance(x, Bundle):
+        return (partial(_as_bundle_for, weight, together) for together in (False, True))
     dtypes = [weight.dtype] if x.is_floating_point() else [x.dtype, torch.int64, weight.dtype]
-    forms = [x, x[:, None]] if x.ndim == 1 else [x]
+    columns = (False, True) if x.ndim == 1 else (False,)
+    return (
+        partial(_as_tensor_for, weight, dtype, column) for column in columns for dtype in dtypes
+    )
+
+
+def _accepted(
+    template: Network, x: Inputs, argument: str
+) -> tuple[Callable[[Inputs], Inputs], Tensor]:
+    """The first conversion of the inputs that the model takes, and the outputs of a few of them."""
+    network = template.holding()
     failures: dict[str, Exception] = {}
-    for shaped, dtype in ((form, dtype) for form in forms for dtype in dtypes):
+    for convert in _forms(x, next(iter(network.weights().values()))):
         try:
-            outputs = network.model(first_rows(shaped, 3).to(weight.device, dtype, copy=True))
-        except REJECTIONS as error:
+            outputs = network.called(convert(first_rows(x, 3)))
+        except (*REJECTIONS, KeyError, AttributeError) as error:
             failures.setdefault(f"{type(error).__name__}: {error}", error)
             continue
         _check_outputs(network, outputs)
-        x = shaped.to(weight.device, dtype)
         if "behaviour" not in template.probed:  # A loaded posterior comes without data.
-            rows = first_rows(x, 16)
+            rows = convert(first_rows(x, 16))
             check_examples_are_independent(network, rows)
             _check_weights_can_be_replaced(network, rows)
             _check_logits(network, rows)
             template.needs_two_rows = not _takes_a_lone_row(network, rows)
             template.probed.add("behaviour")
-        return x, network(first_rows(x, 2))
+        return convert, network(convert(first_rows(x, 2)))
+    shapes = " and ".join(str(tuple(part.shape[1:])) for part in parts_of(x))
+    call = "x" if isinstance(x, Tensor) else ", ".join(f"{n}=…" for n in x.call.names) or "*x"
+    then = "" if network.output is None else ", and then output is called on the result,"
     raise ValueError(
-        f"The model cannot take the inputs in {argument}, of shape {tuple(x.shape)}. It is called "
-        "as model(x), with an example per row, and raised " + ", or in another form ".join(failures)
+        f"The model cannot take the inputs in {argument}, whose rows have the shape {shapes}. It "
+        f"is called as model({call}){then} with an example per row, and raised "
+        + ", or in another form ".join(failures)
     ) from next(iter(failures.values()))
 
 
@@ -89,8 +111,8 @@ def _check_outputs(network: Network, outputs: Any) -> None:
         if isinstance(outputs, Tensor):
             found = f"the shape {tuple(outputs.shape)} for 3 examples"
         raise ValueError(
-            f"model must return one tensor with a row per example, but it returns {found}. Wrap "
-            "it in a module that picks the logits or the predictions."
+            f"model must return one tensor with a row per example, but it returns {found}. Pick "
+            "the logits or the predictions with output=, such as output=lambda out: out[0]."
         )
     if not outputs.is_floating_point():
         raise ValueError(
@@ -114,7 +136,7 @@ def agree(found: Tensor, outputs: Tensor) -> bool:
     )
 
 
-def check_examples_are_independent(network: Network, rows: Tensor) -> None:
+def check_examples_are_independent(network: Network, rows: Inputs) -> None:
     outputs = network(rows)
     if not outputs.isfinite().all():  # The caller names that fault.
         return
@@ -123,7 +145,10 @@ def check_examples_are_independent(network: Network, rows: Tensor) -> None:
             "In eval mode, model's output changes from call to call, so it draws random numbers "
             "or updates itself. Let dropout, noise and such updates follow self.training."
         )
-    if not agree(network(rows[:2]), outputs):
+    # A recurrent layer that runs across the examples leaves the first rows as they were.
+    backwards = torch.arange(len(rows) - 1, len(rows) - 4, -1, device=outputs.device) % len(rows)
+    reordered = agree(network(rows[backwards]), torch.cat([outputs[backwards], outputs]))
+    if not (reordered and agree(network(rows[:2]), outputs)):
         raise ValueError(
             "In eval mode, model's output for an example changes with the rest of the batch. Let "
             "no operation run across the examples: BatchNorm needs running statistics, and "
@@ -131,7 +156,7 @@ def check_examples_are_independent(network: Network, rows: Tensor) -> None:
         )
 
 
-def _takes_a_lone_row(network: Network, rows: Tensor) -> bool:
+def _takes_a_lone_row(network: Network, rows: Inputs) -> bool:
     try:
         lone = network(rows[:1])
     except REJECTIONS:
@@ -151,7 +176,7 @@ def _trainable_sources(outputs: Tensor) -> dict[int, Tensor]:
     return found
 
 
-def _check_weights_can_be_replaced(network: Network, rows: Tensor) -> None:
+def _check_weights_can_be_replaced(network: Network, rows: Inputs) -> None:
     """Draws would not reach a weight that escapes, and a bound would ignore its noise."""
     weights = {name: weight.detach() for name, weight in network.weights().items()}
     with torch.enable_grad(), Unfused():
@@ -173,7 +198,7 @@ def _check_weights_can_be_replaced(network: Network, rows: Tensor) -> None:
     )
 
 
-def _check_logits(network: Network, rows: Tensor) -> None:
+def _check_logits(network: Network, rows: Inputs) -> None:
     outputs = network(rows)
     if not (isinstance(network.likelihood, Categorical) and _within_unit_interval(outputs)):
         return

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from coldpac_utils.network.batches import spread_rows
+from coldpac_utils.network.batches.inputs import Inputs
 from coldpac_utils.network.network import Network, flatten
 from coldpac_utils.network.state import listed
 from coldpac_utils.network.unfused import Unfused
@@ -25,7 +26,7 @@ _TRIES = 3
 class _Comparison:
     """Autograd's slope along a direction in weight space, beside finite differences."""
 
-    def __init__(self, network: Network, rows: Tensor) -> None:
+    def __init__(self, network: Network, rows: Inputs) -> None:
         self._network, self._rows = network, rows
         weights = list(network.weights().values())
         self._centre = flatten(weights)
@@ -73,7 +74,7 @@ class _Comparison:
         return flatten(torch.full_like(w, name in names, dtype=torch.bool) for name, w in weights)
 
 
-def check_gradients(template: Network, x: Tensor) -> None:
+def check_gradients(template: Network, x: Inputs) -> None:
     if "gradients" in template.probed:
         return
     comparison = _Comparison(template.holding(), spread_rows(x, _ROWS))

@@ -8,7 +8,9 @@ from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from coldpac_utils.guest import silenced
-from coldpac_utils.network.batches import Batches, first_rows
+from coldpac_utils.network.batches import Batches, first_rows, with_progress
+from coldpac_utils.network.batches.inputs import Inputs, parts_of, with_parts
+from coldpac_utils.network.behaviour import REJECTIONS
 from coldpac_utils.network.layers import (
     Layers,
     by_position,
@@ -61,7 +63,7 @@ def densely(gradient: Gradient) -> Tensor:
 def _factored(
     network: Network,
     layers: Layers,
-    x: Tensor,
+    x: Inputs,
     directions: Callable[[Tensor], Tensor],
 ) -> tuple[Tensor, Tensor, dict[str, Gradient]]:
     inputs: dict[str, Tensor] = {}
@@ -84,7 +86,8 @@ def _factored(
         biases[prefix] = seen.new_empty(*vectors.shape[:2], rows)
     for k, vector in enumerate(vectors.unbind(1) if layers else ()):
         found = torch.autograd.grad(outputs, list(edges.values()), vector, retain_graph=True)
-        for prefix, upstream in zip(edges, map(by_position, found), strict=True):
+        for prefix, gradient in zip(edges, found, strict=True):
+            upstream = by_position(layers[prefix], gradient)
             biases[prefix][:, k] = upstream.sum(1)
             if prefix in multiplied:
                 upstream = inputs[prefix].mT @ upstream
@@ -100,27 +103,28 @@ def _factored(
     return outputs.detach(), vectors, gradients
 
 
-def _vectorised(network: Network, names: list[str], x: Tensor, vectors: Tensor) -> list[Tensor]:
+def _vectorised(network: Network, names: list[str], x: Inputs, vectors: Tensor) -> list[Tensor]:
     weights = network.weights()
     chosen = {name: weights[name].detach() for name in names}
 
-    def of_example(row: Tensor, row_vectors: Tensor) -> dict[str, Tensor]:
-        pull_back = torch.func.vjp(lambda w: network.called_with(w, row[None])[0], chosen)[1]
+    def of_example(parts: tuple[Tensor, ...], row_vectors: Tensor) -> dict[str, Tensor]:
+        row = with_parts(x, parts)[None]
+        pull_back = torch.func.vjp(lambda w: network.called_with(w, row)[0], chosen)[1]
         return torch.func.vmap(pull_back)(row_vectors)[0]
 
     # vmap warns of each operation that it has to loop over.
     with silenced(), Transformable():
-        found = torch.func.vmap(of_example)(x, vectors)
+        found = torch.func.vmap(of_example)(parts_of(x), vectors)
     return [found[name].reshape(*vectors.shape[:2], -1) for name in names]
 
 
-def _looped(network: Network, names: list[str], x: Tensor, vectors: Tensor) -> list[Tensor]:
+def _looped(network: Network, names: list[str], x: Inputs, vectors: Tensor) -> list[Tensor]:
     weights = network.weights()
     chosen = [weights[name] for name in names]
     found = [weight.new_zeros(*vectors.shape[:2], weight.numel()) for weight in chosen]
-    for i, row in enumerate(x):
+    for i, row in enumerate(x.split(1)):
         with torch.enable_grad(), Unfused():
-            outputs = network(row[None])[0]
+            outputs = network(row)[0]
         for k, vector in enumerate(vectors[i] if outputs.requires_grad else ()):
             gradients = torch.autograd.grad(
                 outputs, chosen, vector, retain_graph=True, materialize_grads=True
@@ -130,7 +134,7 @@ def _looped(network: Network, names: list[str], x: Tensor, vectors: Tensor) -> l
     return found
 
 
-def gradient_batch_size(network: Network, x: Tensor, directions: int, dense_weights: int) -> int:
+def gradient_batch_size(network: Network, x: Inputs, directions: int, dense_weights: int) -> int:
     """As many rows as keep the widest gradient near the cache, and all of them within memory."""
     sizes, budget = network.activations(x), working_floats(x.device) // directions
     near, total = (8, 64) if x.is_cpu else (2, 4)
@@ -153,11 +157,12 @@ def each_batch(
     covered = covered_names(network, layers)
     others = [name for name in names if name not in covered]
     if batch_size is None:
-        weights, x = network.weights(), first_rows(batches, 2)
+        weights, x = network.weights(), first_rows(batches.probe, 2)
         count = directions(network(x)[:1], slice(0, 1)).shape[1]
         batch_size = gradient_batch_size(network, x, count, sum(weights[n].numel() for n in others))
     general, rows = _vectorised, slice(0, 0)
-    for x, y in batches.split(network.without_lone_row(batch_size, len(batches))):
+    batch_size = network.without_lone_row(batch_size, len(batches))
+    for x, y in with_progress(batches, batch_size, "gradients"):
         rows = slice(rows.stop, rows.stop + len(x))
         outputs, vectors, gradients = _factored(
             network,
@@ -168,7 +173,7 @@ def each_batch(
         if others:
             try:
                 found = general(network, others, x, vectors)
-            except (RuntimeError, AssertionError):  # vmap cannot follow every model.
+            except REJECTIONS:  # vmap cannot follow every model.
                 general = _looped
                 found = general(network, others, x, vectors)
             gradients.update(zip(others, found, strict=True))

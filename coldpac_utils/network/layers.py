@@ -1,7 +1,7 @@
 """Finds the layers whose per-example gradient is exactly (output gradient) × (input)ᵀ.
 
 Every fast path rests on that identity. It needs a plain dense or convolutional layer that sees
-each example once, as one row, and whose parameters are used nowhere else.
+each example once, along its first axis, and whose parameters are used nowhere else.
 """
 
 import math
@@ -15,6 +15,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
 from coldpac_utils.network.batches import first_rows
+from coldpac_utils.network.batches.inputs import Inputs
 from coldpac_utils.network.kernels import span
 from coldpac_utils.network.network import Network
 from coldpac_utils.network.unfused import Unfused
@@ -68,7 +69,7 @@ def _is_plain(module: nn.Module) -> bool:
 def run_watching(
     network: Network,
     layers: Layers,
-    x: Tensor,
+    x: Inputs,
     visit: Callable[[str, Tensor, Tensor], Tensor | None] = lambda prefix, inputs, outputs: None,
 ) -> Tensor:
     """Run a batch, calling `visit` on each layer; what it returns replaces the layer's output."""
@@ -76,7 +77,7 @@ def run_watching(
 
     def hook_for(prefix: str) -> Callable[..., Tensor | None]:
         def hook(layer: Layer, args: tuple[Tensor, ...], outputs: Tensor) -> Tensor | None:
-            if prefix in seen or not args or args[0].ndim != layer.weight.ndim:
+            if prefix in seen or not args or args[0].ndim < layer.weight.ndim:
                 raise IrregularLayer(prefix)
             if len(args[0]) != len(x):
                 raise IrregularLayer(prefix)
@@ -99,7 +100,7 @@ def run_watching(
     return outputs
 
 
-def _check_rows_are_examples(network: Network, layers: Layers, x: Tensor) -> None:
+def _check_rows_are_examples(network: Network, layers: Layers, x: Inputs) -> None:
     """The first example's output may depend on no row of a layer but the first."""
     edges: dict[str, GradientEdge] = {}
 
@@ -119,7 +120,7 @@ def _check_rows_are_examples(network: Network, layers: Layers, x: Tensor) -> Non
             raise IrregularLayer(prefix)
 
 
-def with_exact_layers(network: Network, x: Tensor, work: Callable[[Layers], Result]) -> Result:
+def with_exact_layers(network: Network, x: Inputs, work: Callable[[Layers], Result]) -> Result:
     """Call `work` with the layers that qualify, and again without any that later misbehaves."""
     with _UseCounter() as counter:
         network(first_rows(x, 2))
@@ -149,6 +150,18 @@ def with_exact_layers(network: Network, x: Tensor, work: Callable[[Layers], Resu
             del layers[irregular.prefix]
 
 
+def along_sequences(network: Network, layers: Layers, x: Inputs) -> set[str]:
+    """The dense layers that are applied at several positions of each example."""
+    found = set()
+
+    def visit(prefix: str, inputs: Tensor, _outputs: Tensor) -> None:
+        if isinstance(layers[prefix], nn.Linear) and inputs.ndim > 2:
+            found.add(prefix)
+
+    run_watching(network, layers, first_rows(x, 2), visit)
+    return found
+
+
 def covered_names(network: Network, layers: Layers) -> dict[str, tuple[str, str]]:
     """Maps each random parameter of these layers to (prefix, "weight" or "bias")."""
     return {
@@ -162,7 +175,7 @@ def covered_names(network: Network, layers: Layers) -> dict[str, tuple[str, str]
 def patches(layer: Layer, inputs: Tensor) -> Tensor:
     """What the weight matrix multiplies, as (examples, positions, columns)."""
     if isinstance(layer, nn.Linear):
-        return inputs[:, None, :].clone()
+        return inputs.reshape(len(inputs), -1, layer.in_features).clone()
     padded = nn.functional.pad(inputs, layer._reversed_padding_repeated_twice)
     for axis in (0, 1):
         padded = padded.unfold(2 + axis, span(layer, axis), layer.stride[axis])
@@ -172,6 +185,13 @@ def patches(layer: Layer, inputs: Tensor) -> Tensor:
     return found.view(len(inputs), -1, math.prod(layer.weight.shape[1:]))
 
 
-def by_position(outputs: Tensor) -> Tensor:
+def by_position(layer: Layer, outputs: Tensor) -> Tensor:
     """A layer's outputs, or their gradients, as (examples, positions, rows)."""
+    if isinstance(layer, nn.Linear):
+        return outputs.reshape(len(outputs), -1, layer.out_features)
     return outputs.reshape(*outputs.shape[:2], -1).mT
+
+
+def as_outputs(layer: Layer, values: Tensor, like: Tensor) -> Tensor:
+    """The inverse of `by_position`."""
+    return (values if isinstance(layer, nn.Linear) else values.mT).reshape(like.shape)

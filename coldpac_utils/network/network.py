@@ -1,18 +1,20 @@
 """A private copy of the user's model, with outputs of one shape."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from coldpac_utils.network.batches import first_rows
+from coldpac_utils.network.batches import Batches, first_rows, with_progress
+from coldpac_utils.network.batches.inputs import Inputs, call_model, row_size
 from coldpac_utils.network.copying import private_copy
 from coldpac_utils.network.kernels import CACHE_FLOATS
 from coldpac_utils.network.likelihoods import Categorical, Likelihood
 from coldpac_utils.network.state import registered
 
 ACCELERATOR_FLOATS = 2**27
+Output = Callable[[Any], Tensor]
 
 
 def working_floats(device: torch.device) -> int:
@@ -36,26 +38,50 @@ class Network(nn.Module):
     `holding`. So threads can share a posterior, and no forward pass can leave anything in it.
 
     Attributes:
+        output: The user's function that picks the predictions from what the model returns.
         probed: The checks of its behaviour that it has passed, which need not run again.
         needs_two_rows: Whether it mishandles a lone row, as a bare ``squeeze()`` makes it do.
     """
 
-    def __init__(self, model: nn.Module, likelihood: Likelihood, names: Iterable[str]) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        likelihood: Likelihood,
+        names: Iterable[str],
+        output: Output | None = None,
+    ) -> None:
         super().__init__()
+        if output is not None and (not callable(output) or isinstance(output, nn.Module)):
+            raise TypeError("output must be a plain function, such as lambda out: out.scores.")
+        self.output = output
         self.model = model
         self.likelihood = likelihood
         self.names = tuple(names)
         self.probed: set[str] = set()
         self.needs_two_rows = False
 
-    def forward(self, x: Tensor) -> Tensor:
-        if self.needs_two_rows and len(x) == 1:
-            return self.forward(torch.cat([x, x]))[:1]
+    def called(self, x: Inputs) -> Any:
+        """The model's predictions, in its own shape."""
         # The clone protects the data from a model that works in place on its input.
-        outputs = self.model(x.clone()).reshape(len(x), -1)
+        result = call_model(self.model, x.clone())
+        if self.output is not None:
+            return self.output(result)
+        if isinstance(result, Mapping):
+            return result.get("logits", result)
+        return getattr(result, "logits", result)
+
+    def forward(self, x: Inputs) -> Tensor:
+        if self.needs_two_rows and len(x) == 1:
+            return self.forward(first_rows(x, 2))[:1]
+        outputs = self.called(x).reshape(len(x), -1)
         if outputs.shape[1] == 1 and isinstance(self.likelihood, Categorical):
             return nn.functional.pad(outputs, (1, 0))  # One logit z means the logits (0, z).
         return outputs
+
+    def on_all(self, batches: Batches, batch_size: int | None = None) -> Tensor:
+        """The outputs for every example."""
+        rows = batch_size or self.batch_size(batches.probe)
+        return torch.cat([self(x) for x, _ in with_progress(batches, rows, "outputs")])
 
     def weights(self) -> dict[str, Tensor]:
         parameters = dict(self.model.named_parameters())
@@ -82,7 +108,7 @@ class Network(nn.Module):
 
     def around(self, model: nn.Module, names: Iterable[str] | None = None) -> "Network":
         """Another model of the same function, with what is known of this one's behaviour."""
-        twin = Network(model, self.likelihood, self.names if names is None else names)
+        twin = Network(model, self.likelihood, self.names if names is None else names, self.output)
         twin.probed, twin.needs_two_rows = self.probed, self.needs_two_rows
         return twin
 
@@ -107,16 +133,16 @@ class Network(nn.Module):
         """Weights to probe with: none is as it was or zero, and the outputs stay moderate."""
         return flatten(self.weights().values()) + 0.3 * self.random_direction()
 
-    def called_with(self, weights: dict[str, Tensor], x: Tensor) -> Tensor:
+    def called_with(self, weights: dict[str, Tensor], x: Inputs) -> Tensor:
         """The outputs as a pure function of some weights, for torch.func."""
         renamed = {f"model.{name}": weight for name, weight in weights.items()}
         return torch.func.functional_call(self, renamed, (x,))
 
-    def width(self, x: Tensor) -> int:
+    def width(self, x: Inputs) -> int:
         """How many outputs an example has."""
         return self(first_rows(x, 2)).shape[1]
 
-    def output_sizes(self, x: Tensor) -> list[tuple[nn.Module, int]]:
+    def output_sizes(self, x: Inputs) -> list[tuple[nn.Module, int]]:
         """Each call of a module, with how many numbers it returns for one example."""
         sizes = []
 
@@ -133,11 +159,11 @@ class Network(nn.Module):
                 handle.remove()
         return sizes
 
-    def activations(self, x: Tensor) -> list[int]:
+    def activations(self, x: Inputs) -> list[int]:
         """How many numbers the input, and the output of each module, hold for one example."""
-        return [x[0].numel(), *(size for _, size in self.output_sizes(x))]
+        return [row_size(x), *(size for _, size in self.output_sizes(x))]
 
-    def batch_size(self, x: Tensor) -> int:
+    def batch_size(self, x: Inputs) -> int:
         """A batch that suits forward passes. Under 32 rows, overheads outweigh the cache."""
         return max(32, working_floats(x.device) // max(self.activations(x)))
 

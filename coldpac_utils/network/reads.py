@@ -13,20 +13,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+from coldpac_utils.network.batches.inputs import Inputs, parts_of
 from coldpac_utils.network.network import Network
-from coldpac_utils.network.state import held_tensors
+from coldpac_utils.network.state import held_tensors, memory
 
 _ONE_AT_A_TIME = threading.Lock()  # A dispatch mode saves and restores flags of the whole process.
 _FEW = 8  # A matrix this small may be written out with fewer distinct literals than entries.
-
-
-def _memory(tensor: Tensor) -> object:
-    """What a tensor shares with its views and detached aliases."""
-    return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
 
 
 def _is_written_in_the_code(constant: Tensor) -> bool:
@@ -43,7 +40,7 @@ def _is_written_in_the_code(constant: Tensor) -> bool:
 
 
 class Reads(TorchDispatchMode):
-    """What the passes so far have read.
+    """What the recorded passes have read.
 
     Attributes:
         state: Each tensor read that is no random weight, by its path or else a description.
@@ -51,8 +48,9 @@ class Reads(TorchDispatchMode):
         ran: The modules that were called.
     """
 
-    def __init__(self, network: Network, x: Tensor) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
+        self._model = network.model
         self.state: dict[str, Tensor | None] = {}
         self.readers: dict[str, set[nn.Module]] = defaultdict(set)
         self.ran: set[nn.Module] = set()
@@ -60,8 +58,7 @@ class Reads(TorchDispatchMode):
         self._random = set(network.names)
         self._names = WeakIdKeyDictionary()  # None stands for the input and what passes produce.
         for path, tensor in reversed(held_tensors(network.model).items()):
-            self._names[_memory(tensor)] = path
-        self._names[_memory(x)] = None
+            self._names[memory(tensor)] = path
         # On a GPU, a recurrent layer's weights share one piece of memory.
         self._weights = {id(weight): name for name, weight in network.weights().items()}
 
@@ -74,7 +71,7 @@ class Reads(TorchDispatchMode):
             literal = _is_written_in_the_code(given)
             return None if literal else "numbers that forward takes from NumPy or a list"
         unknown = f"a tensor of shape {tuple(given.shape)} in a closure, a global or TorchScript"
-        return self._weights.get(id(given)) or self._names.get(_memory(given), unknown)
+        return self._weights.get(id(given)) or self._names.get(memory(given), unknown)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         inputs = tree_leaves((args, kwargs))
@@ -85,27 +82,40 @@ class Reads(TorchDispatchMode):
                     self.state.setdefault(name, given if isinstance(given, Tensor) else None)
         result = func(*args, **(kwargs or {}))
         for made in tree_leaves(result):
-            if isinstance(made, Tensor) and _memory(made) not in self._names:
-                self._names[_memory(made)] = None
+            if isinstance(made, Tensor) and memory(made) not in self._names:
+                self._names[memory(made)] = None
         return result
 
+    @contextmanager
+    def recording(self, x: Inputs) -> Iterator[None]:
+        """Record a pass of the network over `x`."""
+        for part in parts_of(x):
+            self._names[memory(part)] = None
 
-@contextmanager
-def recording(network: Network, x: Tensor) -> Iterator[Reads]:
-    """Record passes of `network` over `x` or its slices."""
-    reads = Reads(network, x)
+        def enter(module: nn.Module, _args: Any) -> None:
+            self.ran.add(module)
+            self.running.append(module)
 
-    def enter(module: nn.Module, _args: Any) -> None:
-        reads.ran.add(module)
-        reads.running.append(module)
+        def leave(*_: Any) -> None:
+            self.running.pop()
 
-    def leave(*_: Any) -> None:
-        reads.running.pop()
+        with ExitStack() as stack:
+            for module in self._model.modules():
+                if not isinstance(module, torch.jit.ScriptModule):
+                    stack.enter_context(module.register_forward_pre_hook(enter, prepend=True))
+                    stack.enter_context(module.register_forward_hook(leave, always_call=True))
+            with _ONE_AT_A_TIME, self, _Departures(self.state):
+                yield
 
-    with ExitStack() as stack:
-        for module in network.model.modules():
-            if not isinstance(module, torch.jit.ScriptModule):
-                stack.enter_context(module.register_forward_pre_hook(enter, prepend=True))
-                stack.enter_context(module.register_forward_hook(leave, always_call=True))
-        with _ONE_AT_A_TIME, reads:
-            yield reads
+
+class _Departures(TorchFunctionMode):
+    """Notes when real numbers leave torch, since we cannot see what they meet outside it."""
+
+    def __init__(self, state: dict[str, Tensor | None]) -> None:
+        super().__init__()
+        self._state = state
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.numpy, Tensor.tolist, Tensor.__array__) and args[0].is_floating_point():
+            self._state.setdefault("whatever forward looks up outside torch", None)
+        return func(*args, **(kwargs or {}))

@@ -1,5 +1,6 @@
 """The numbers that a model holds, wherever it keeps them."""
 
+import hashlib
 import logging
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
@@ -57,6 +58,26 @@ def contents(root: Any, skipped: Collection[Any] = ()) -> Iterator[tuple[str, An
 def held_tensors(model: nn.Module) -> dict[str, Tensor]:
     """Parameters, buffers, and the tensors in attributes, lists and unregistered modules."""
     return {path: value for path, value in contents(model) if isinstance(value, Tensor)}
+
+
+def memory(tensor: Tensor) -> object:
+    """What a tensor shares with its views and detached aliases."""
+    return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
+
+
+def digest(tensor: Tensor) -> str:
+    """A short digest of a tensor's shape and values, on whatever device it is."""
+    found = hashlib.sha256(repr(tuple(tensor.shape)).encode())
+    if not tensor.is_meta:
+        tensor = tensor.dequantize() if tensor.is_quantized else tensor.detach()
+        parts = [tensor]
+        if tensor.layout != torch.strided:
+            tensor = tensor.to_sparse_coo().coalesce()
+            parts = [tensor.indices(), tensor.values()]
+        for part in parts:
+            flat = part.resolve_conj().cpu().flatten().contiguous()
+            found.update(flat.view(torch.uint8).numpy().data if len(flat) else b"")
+    return found.hexdigest()[:32]
 
 
 def differing(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> list[str]:

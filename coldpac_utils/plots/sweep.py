@@ -1,4 +1,6 @@
-"""The figure of one sweep."""
+"""The figures of one sweep and of one diagnosis."""
+
+import math
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -7,40 +9,86 @@ from matplotlib.figure import Figure
 from coldpac_utils.plots import style
 
 _LABELS = {"nll": "NLL", "error": "Error", "rmse": "RMSE", "ece": "ECE"}
+_TEMPERINGS = {
+    "likelihood": ("Tempering the likelihood", style.TEST),
+    "posterior": ("Tempering the whole posterior", style.BOUND),
+}
 
 
 def plot(table: pd.DataFrame) -> Figure:
     """Draw what :func:`sweep` returns: a panel per metric, and the KL, against λ.
 
-    Bands span two Monte Carlo standard errors, and a dot marks the model average's lowest value.
+    Bands span two Monte Carlo standard errors, and a dot marks the model average's lowest value
+    of each built-in metric. A grey line marks the MAP.
     The figure shows itself in a notebook; elsewhere, call its ``savefig``.
     """
     needed = {"lam", "kl", "nll"}
     if not isinstance(table, pd.DataFrame) or table.empty or not needed <= set(table.columns):
         raise ValueError("table must be what sweep returns, with the columns lam, kl and nll.")
     table = table.sort_values("lam")
-    metrics = [name for name in _LABELS if name in table]
-    shape = (2, 2) if len(metrics) == 3 else (1, len(metrics) + 1)
+    of_map = table.attrs.get("map", {})
+    metrics = [name for name in _LABELS | of_map if name in table]
+    count = len(metrics) + 1
+    shape = (1, count) if count < 4 else (math.ceil(count / 2), 2)
     figure, grid = style.panels(*shape, height=2.5, sharex=True)
-    *axes, kl_axis = grid.flat
+    *axes, kl_axis = grid.flat[:count]
+    for spare in grid.flat[count:]:
+        spare.remove()
     for ax, name in zip(axes, metrics, strict=True):
         _curve(ax, table, name, "Model average", style.TEST)
         if f"gibbs_{name}" in table:
             _curve(ax, table, f"gibbs_{name}", "One draw (Gibbs)", style.RISK)
-        best = table.iloc[table[name].argmin()]
-        ax.plot(best["lam"], best[name], "o", color=style.TEST["color"], markersize=5)
-        ax.set_ylabel(_LABELS[name])
+        if name in of_map:
+            _level(ax, table, of_map[name], "MAP", style.BASELINE)
+        if name in _LABELS:  # We cannot know whether the user's own metric should be low.
+            best = table.iloc[table[name].argmin()]
+            ax.plot(best["lam"], best[name], "o", color=style.TEST["color"], markersize=5)
+        ax.set_ylabel(_LABELS.get(name, name), parse_math=False)
     kl_axis.plot(table["lam"], table["kl"], marker=".", **style.KL)
     kl_axis.set_ylabel("KL to the prior (nats)")
-    for ax in grid.flat:
-        style.lam_axis(ax, label=ax in grid[-1])
+    for at, ax in enumerate(grid.flat[:count]):
+        style.lam_axis(ax, label=(lowest := at >= count - shape[1]))
+        ax.tick_params(labelbottom=lowest)
         low, high = ax.dataLim.intervaly
         if low > 0 and high > 20 * low:
             ax.set_yscale("log")
     figure.legend(
+        *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
+    )
+    return figure
+
+
+def plot_diagnosis(table: pd.DataFrame) -> Figure:
+    """A panel per predictive. A dot marks the λ that the choosing rows prefer."""
+    figure, [axes] = style.panels(1, 2, height=3.3, sharex=True, sharey=True)
+    choosing, grading = (table[table.rows == rows] for rows in ("choosing", "grading"))
+    baselines = grading[grading.lam.isna()]
+    for ax, predictive in zip(axes, ("sampled", "linearised"), strict=True):
+        own = grading[grading.method == predictive]
+        for tempering, (label, look) in _TEMPERINGS.items():
+            _curve(ax, own[own.tempering == tempering], "nll", label, look)
+        for row, look in zip(baselines.itertuples(), (style.BASELINE, style.MOMENT), strict=True):
+            _level(ax, own, row.nll, row.method[0].upper() + row.method[1:], look)
+        best = choosing.loc[choosing[choosing.method == predictive].nll.idxmin()]
+        dot = own[(own.tempering == best.tempering) & (own.lam == best.lam)]
+        ax.plot(dot.lam, dot.nll, "o", color="black", markersize=5)
+        ax.set_title(f"{predictive.capitalize()} predictive", fontsize="medium")
+        style.lam_axis(ax)
+    # Warm draws can be thousands of nats worse, which would flatten all that matters.
+    low, high = grading.nll.min(), max(grading[grading.lam == 1].nll.max(), baselines.nll.max())
+    if low > 0 and high > 5 * low:
+        axes[0].set(yscale="log", ylim=(low / 1.3, 2 * high))
+    elif low < high < math.inf:
+        axes[0].set_ylim(low - (high - low) / 5, 2 * high - low)
+    axes[0].set_ylabel("NLL on the grading rows")
+    figure.legend(
         *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False
     )
     return figure
+
+
+def _level(ax: Axes, table: pd.DataFrame, value: float, label: str, look: dict) -> None:
+    ax.plot([table["lam"].min(), table["lam"].max()], [value, value], label=label, **look)
 
 
 def _curve(ax: Axes, table: pd.DataFrame, column: str, label: str, look: dict) -> None:

@@ -1,8 +1,8 @@
 """Warns before a fit that will take long, from a count of its multiplications."""
 
-from torch import Tensor
-
 from coldpac_utils.guest import warn
+from coldpac_utils.network.batches import Batches
+from coldpac_utils.network.batches.inputs import Inputs
 from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.network.network import Network
 
@@ -10,7 +10,7 @@ _PRODUCTS_A_SECOND = {"cpu": 2e10, "other": 2e12}  # roughly, for a laptop and f
 _PATIENCE = 120  # seconds
 
 
-def _products(network: Network, x: Tensor, structure: str) -> int:
+def _products(network: Network, x: Inputs, structure: str) -> int:
     """Multiplications in one example's backward pass, and in the sums of squares that follow."""
     total = 0
     for module, outputs in network.output_sizes(x):
@@ -22,17 +22,19 @@ def _products(network: Network, x: Tensor, structure: str) -> int:
     return max(total, sum(weight.numel() for weight in network.weights().values()))
 
 
-def warn_if_slow(network: Network, x: Tensor, structure: str, mc_samples: int | None) -> None:
-    classifies = isinstance(network.likelihood, Categorical)
+def warn_if_slow(
+    network: Network, batches: Batches, structure: str, mc_samples: int | None
+) -> None:
+    x, classifies = batches.probe, isinstance(network.likelihood, Categorical)
     passes = mc_samples or network.width(x) - classifies
     rate = _PRODUCTS_A_SECOND["cpu" if x.is_cpu else "other"]
-    seconds = len(x) * passes * _products(network, x, structure) / rate
+    seconds = len(batches) * passes * _products(network, x, structure) / rate
     if seconds < _PATIENCE:
         return
-    cure = "Fewer rows, or fewer trainable weights, would shorten it."
+    cure = "Fewer rows, or a smaller subset of the weights, would shorten it."
     if classifies and passes > 1:
         cure = f"With mc_samples=1 it would estimate the curvature about {passes:,} times sooner."
     warn(
         f"This fit will be slow, very roughly {seconds / 60:,.0f} minutes: it takes {passes:,} "
-        f"backward pass{'es' * (passes > 1)} for each of {len(x):,} rows. {cure}"
+        f"backward pass{'es' * (passes > 1)} for each of {len(batches):,} rows. {cure}"
     )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from coldpac_utils.guest import warn
-from coldpac_utils.network.batches import Batches, first_rows
+from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.gradients import Directions, Factored, Gradient, densely, each_batch
 from coldpac_utils.network.layers import Layers, with_exact_layers
 from coldpac_utils.network.likelihoods import Categorical
@@ -54,7 +54,7 @@ def _directions(
         return lambda outputs, rows: likelihood.hessian_root(outputs)
     # They are drawn for all rows at once, so that the labels do not depend on the batches.
     uniforms = torch.rand(len(batches), mc_samples, generator=stream(seed, "curvature"))
-    uniforms = uniforms.to(first_rows(batches, 1).device)
+    uniforms = uniforms.to(batches.probe.device)
     return lambda outputs, rows: likelihood.sampled_root(outputs, uniforms[rows].to(outputs))
 
 
@@ -135,7 +135,7 @@ def fit_blocks(
     if structure in ("kfac", "block"):
         _warn_of_torchscript(network.model)
     try:
-        fields = with_exact_layers(network, first_rows(batches, 3), measure)
+        fields = with_exact_layers(network, batches.probe, measure)
     except RuntimeError as error:
         # The CPU's allocator raises no error of its own kind.
         if not (isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error)):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from coldpac_utils.posteriors.posterior import Posterior
+from coldpac_utils.weights.gaussian import Block
 
 
 def with_prior_covariance(posterior: Posterior) -> Posterior:
@@ -35,9 +36,7 @@ def with_variances(
     for block, variance, prior_var in zip(posterior.blocks, variances, priors, strict=True):
         variance = variance.detach().cpu().double().reshape(block.shape)
         curvature = torch.clamp_min(1 / variance - 1 / prior_var, 0) / posterior.lam
-        blocks.append(
-            replace(block, curvature=curvature, prior_var=prior_var, left=None, right=None)
-        )
+        blocks.append(Block(block.names, block.shape, curvature, prior_var))
     invalid = posterior.history.invalid_prior or prior_vars is not None
     history = replace(posterior.history, invalid_prior=invalid)
     return replace(posterior, blocks=tuple(blocks), structure="diagonal", history=history)

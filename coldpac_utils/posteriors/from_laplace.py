@@ -1,5 +1,6 @@
 """Takes over a posterior that laplace-torch has fitted."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -22,12 +23,13 @@ _HOOKING_PACKAGES = ("laplace", "backpack", "asdl", "curvlinops")
 _ROUNDING = 1e-4  # A negative eigenvalue within this share of the largest one is only rounding.
 
 
-def from_laplace(la: Any) -> Posterior:
+def from_laplace(la: Any, *, output: Callable[[Any], Tensor] | None = None) -> Posterior:
     """Convert a fitted diagonal, Kronecker or full laplace-torch object, last-layer or not.
 
     The result has ``lam = 1 / la.temperature`` and the object's prior and noise. `la` is not
     changed. If you tuned its prior on data, that data belongs in :func:`certify`'s
-    ``prior_data``; so does whatever trained a last-layer posterior's backbone.
+    ``prior_data``; so does whatever trained a last-layer posterior's backbone. `output` is as in
+    :func:`fit`.
     """
     laplace = import_quietly("laplace")
     kinds = {
@@ -53,7 +55,7 @@ def from_laplace(la: Any) -> Posterior:
         _remove_hooks(model)
         for name, weight in model.named_parameters():
             weight.requires_grad_(name in names)
-        network = Network(model, _likelihood(la), names)
+        network = Network(model, _likelihood(la), names, output)
         network.hold(la.mean)
         check_weights(network)
         mean = la.mean.detach().clone()

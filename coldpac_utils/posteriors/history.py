@@ -4,13 +4,15 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from coldpac_utils.network.batches import spread_rows
+from coldpac_utils.network.batches.inputs import Inputs
 from coldpac_utils.network.behaviour import REJECTIONS, agree
-from coldpac_utils.network.copying import exact_copy, private_copy
+from coldpac_utils.network.copying import exact_copy, plain_name, private_copy
 from coldpac_utils.network.network import Network
-from coldpac_utils.network.state import differing, held_tensors, listed, registered
+from coldpac_utils.network.state import differing, held_tensors, listed, memory, registered
 
 _COMPARED_ROWS = 256
 
@@ -27,6 +29,10 @@ class History:
         derived_by_eval: The tensors that ``eval()`` computed from the trained weights, in words.
         unlike_prior_module: Where the model differs from a `prior_mean` module outside the
             random weights, in words.
+        shared_with_prior: The random parameters that are that module's own too, in words.
+        trained_here: The parameters that the KL does not pay for and that held a gradient.
+        not_as_saved: The paths of the tensors, outside parameters and buffers, that the model
+            given to `load` holds with other values than the saved one did.
     """
 
     prior_gap: float
@@ -37,11 +43,32 @@ class History:
     invalid_prior: bool = False
     derived_by_eval: str = ""
     unlike_prior_module: str = ""
+    shared_with_prior: str = ""
+    trained_here: str = ""
+    not_as_saved: tuple[str, ...] = ()
 
 
 def history_of(mean: Tensor, prior_mean: Tensor) -> History:
     norm = float(mean.norm())
     return History(float((mean - prior_mean).norm()) / norm if norm else math.inf)
+
+
+def _by_plain_name(model: nn.Module) -> dict[str, nn.Parameter]:
+    return {plain_name(name): weight for name, weight in model.named_parameters()}
+
+
+def shared_with_prior(given: nn.Module, prior: nn.Module, template: Network) -> str:
+    """A shallow copy of a model follows its training, and so is no record of its start."""
+    ours, theirs = _by_plain_name(given), _by_plain_name(prior)
+    return listed([name for name in template.names if memory(ours[name]) is memory(theirs[name])])
+
+
+def trained_here(given: nn.Module, template: Network, prior_mean: Tensor) -> str:
+    """A downloaded model holds no gradients. Most training loops leave their last ones behind."""
+    priors, weights = template.unflatten(prior_mean), template.weights()
+    paid = {name for name, weight in weights.items() if not torch.equal(weight, priors[name])}
+    moved = (name for name, weight in _by_plain_name(given).items() if weight.grad is not None)
+    return listed([name for name in moved if name not in paid])
 
 
 def _not_random(network: Network, model: nn.Module) -> dict[str, Tensor]:
@@ -58,7 +85,7 @@ def derived_by_eval(given: nn.Module, template: Network) -> str:
     return listed(differing(_not_random(template, template.model), after))
 
 
-def unlike_prior_module(prior: nn.Module, template: Network, x: Tensor) -> str:
+def unlike_prior_module(prior: nn.Module, template: Network, x: Inputs) -> str:
     """How the two would still differ if they had the same random weights."""
     ours, theirs = template.holding(), template.around(private_copy(prior).to(x.device))
     if unequal := differing(ours.fixed_state(), registered(theirs.model)):

@@ -1,18 +1,29 @@
-"""Kronecker factors, computed by laplace-torch for the layers where they are defined."""
+"""Kronecker factors, computed by curvlinops for the layers where they are defined.
+
+A layer that is applied along a sequence counts each position as a row, as a convolution does. That
+is the "expand" form of Eschenhagen et al. (2023). Positions that have no effect on the output, such
+as padding, are left out.
+"""
+
+from collections import Counter
+from contextlib import ExitStack
+from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from coldpac_utils.guest import import_quietly
-from coldpac_utils.network.batches import Batches, first_rows
+from coldpac_utils.network.batches import Batches, first_rows, with_progress
+from coldpac_utils.network.batches.inputs import Inputs
 from coldpac_utils.network.gradients import Directions
-from coldpac_utils.network.layers import Layer, Layers, covered_names, run_watching
+from coldpac_utils.network.layers import Layer, Layers, along_sequences, covered_names, run_watching
 from coldpac_utils.network.network import Network, widened
 from coldpac_utils.network.unfused import Unfused
 
 _MOST_ROWS = 2048  # A larger batch saves no time, and a narrow network would take all the data.
 _MOST_ROOT_FLOATS = 2**26
-# laplace-torch's work for each direction grows with their number, so it gets a few at a time.
+# curvlinops' work for each direction grows with their number, so it gets a few at a time.
 _DIRECTIONS_AT_ONCE = 32
 
 
@@ -26,35 +37,79 @@ def factor_width(layer: Layer) -> int:
     return max(len(layer.weight), layer.weight.numel() // len(layer.weight))
 
 
+def _live_positions(
+    network: Network, layers: Layers, sequential: set[str], x: Inputs
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The outputs, and the positions of each `sequential` layer that they depend on."""
+    edges: dict[str, GradientEdge] = {}
+
+    def visit(prefix: str, _inputs: Tensor, outputs: Tensor) -> None:
+        if prefix in sequential:
+            edges[prefix] = get_gradient_edge(outputs)
+
+    if not sequential:
+        return run_watching(network, layers, x), {}
+    with torch.enable_grad(), Unfused():
+        outputs = run_watching(network, layers, x, visit)
+    mixture = torch.arange(outputs.shape[1]).to(outputs).cos().expand_as(outputs)
+    gradients = torch.autograd.grad(outputs, list(edges.values()), mixture)
+    live = (gradient.ne(0).any(-1, keepdim=True) for gradient in gradients)
+    return outputs.detach(), dict(zip(edges, live, strict=True))
+
+
 class _Whitened(nn.Module):
-    """The outputs times a fixed root of the loss's Hessian.
+    """The outputs on one batch, times a fixed root of the loss's Hessian.
 
     Unit-noise regression on these has the network's Gauss–Newton matrix, so one call serves both
     likelihoods, exact or sampled, with randomness that we control.
     """
 
-    def __init__(self, network: Network, root: Tensor) -> None:
+    def __init__(self, network: Network, x: Inputs, live: dict[Layer, Tensor]) -> None:
         super().__init__()
-        self.network = network
-        self.root = root
+        self.network, self._x, self._live = network, x, live
 
-    def forward(self, x: Tensor) -> Tensor:
-        return (self.root @ self.network(x)[:, :, None])[:, :, 0]
+    def forward(self, root: Tensor) -> Tensor:
+        # curvlinops reads a layer's input in a hook. We mask it before that, and restore it after.
+        given: dict[nn.Module, tuple[Tensor]] = {}
+
+        def mask(live: Tensor, layer: nn.Module, args: tuple[Tensor]) -> Tensor:
+            given[layer] = args
+            return args[0].detach().where(live, 0)
+
+        with ExitStack() as stack:
+            for layer, live in self._live.items():
+                hook = layer.register_forward_pre_hook
+                stack.enter_context(hook(partial(mask, live), prepend=True))
+                stack.enter_context(hook(lambda layer, _: given.pop(layer)))
+            return (root @ self.network(self._x)[:, :, None])[:, :, 0]
 
 
-def _of_batch(network: Network, x: Tensor, root: Tensor, n: int) -> list[list[Tensor]]:
-    """One batch's share of each parameter's factors."""
-    curvature = import_quietly("laplace.curvature")  # That takes seconds, so it is not at the top.
-    found: list[list[Tensor]] = []
+def _of_batch(model: _Whitened, layers: Layers, root: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
+    """For each layer, the sum of its output gradients' squares, and the mean of its inputs'."""
+    curvlinops = import_quietly("curvlinops")  # That takes seconds, so it is not at the top.
+    found: dict[str, tuple[Tensor, Tensor]] = {}
     for part in root.split(_DIRECTIONS_AT_ONCE, 1):
-        backend = curvature.CurvlinopsGGN(_Whitened(network, part), "regression")
         with torch.enable_grad(), Unfused():
-            factors = backend.kron(x, torch.zeros_like(part[:, :, 0]), N=n)[1].kfacs
-        if not found:
-            found = [[widened(factor.detach()).clone() for factor in pair] for pair in factors]
-            continue
-        for total, pair in zip(found, factors, strict=True):
-            total[0] += pair[0].detach()  # The input factor does not depend on the directions.
+            operator = curvlinops.KFACLinearOperator(
+                model,
+                nn.MSELoss(reduction="sum"),
+                [layer.weight for layer in layers.values()],
+                [(part, torch.zeros_like(part[:, :, 0]))],
+                check_deterministic=False,
+                fisher_type="type-2",
+                num_per_example_loss_terms=1,
+                num_data=len(part),
+            )
+            operator.compute_kronecker_factors()
+        state = operator.state_dict()
+        for prefix in layers:
+            path = f"network.model.{prefix}".rstrip(".")
+            # The squared error has twice the Hessian of a unit Gaussian's NLL.
+            outputs = widened(state["gradient_covariances"][path].detach()) / 2
+            if prefix in found:
+                found[prefix][0].add_(outputs)  # The other does not depend on the directions.
+            else:
+                found[prefix] = outputs, widened(state["input_covariances"][path].detach())
     return found
 
 
@@ -66,37 +121,35 @@ def kronecker_factors(
     batch_size: int | None,
 ) -> dict[str, list[Tensor]]:
     """[output factor, input factor] for each weight, and [output factor] for each bias."""
-    # A single weight is its own diagonal block, and laplace-torch gives it another layout.
+    # A single weight is its own diagonal block.
     layers = {prefix: layer for prefix, layer in layers.items() if layer.weight.numel() > 1}
     if not layers:
         return {}
-    # laplace-torch covers the parameters that require gradients, in the order of the modules.
-    chosen = {
-        prefix + kind: parameter
-        for prefix, layer in layers.items()
-        for kind, parameter in layer.named_parameters()
-    }
+    x = first_rows(batches.probe, 2)
+    sequential = along_sequences(network, layers, x)
     if batch_size is None:
-        x = first_rows(batches, 2)
         by_root = _MOST_ROOT_FLOATS // directions(network(x)[:1], slice(0, 1)).numel()
-        batch_size = max(1, min(4 * network.batch_size(x), _MOST_ROWS, by_root))
-    network.requires_grad_(False)
-    for parameter in chosen.values():
-        parameter.requires_grad_(True)
+        by_memory = network.batch_size(x) * (1 if sequential else 4)
+        batch_size = max(1, min(by_memory, _MOST_ROWS, by_root))
+    batch_size = network.without_lone_row(batch_size, len(batches))
     totals: dict[str, list[Tensor]] = {}
-    rows = slice(0, 0)
-    try:
-        for x, _ in batches.split(network.without_lone_row(batch_size, len(batches))):
-            rows = slice(rows.stop, rows.stop + len(x))
-            root = directions(run_watching(network, layers, x), rows)
-            for name, factors in zip(
-                chosen, _of_batch(network, x, root, len(batches)), strict=True
-            ):
-                for factor, before in zip(factors, totals.get(name, ()), strict=False):
-                    factor.add_(before)
-                totals[name] = factors
-    finally:
-        network.requires_grad_(False)
-        for weight in network.weights().values():
-            weight.requires_grad_(True)
-    return {name: totals[name] for name in covered_names(network, layers)}
+    rows, counts = slice(0, 0), Counter[str]()
+    for x, _ in with_progress(batches, batch_size, "curvature"):
+        rows = slice(rows.stop, rows.stop + len(x))
+        outputs, live = _live_positions(network, layers, sequential, x)
+        model = _Whitened(network, x, {layers[prefix]: mask for prefix, mask in live.items()})
+        found = _of_batch(model, layers, directions(outputs, rows))
+        for prefix, (of_outputs, of_inputs) in found.items():
+            seen = live[prefix].numel() if prefix in live else len(x)
+            counts[prefix] += int(live[prefix].sum()) if prefix in live else seen
+            if prefix in totals:
+                totals[prefix][0].add_(of_outputs)
+                totals[prefix][1].add_(of_inputs, alpha=seen)
+            else:
+                totals[prefix] = [of_outputs, of_inputs * seen]
+    for prefix, (_, of_inputs) in totals.items():
+        of_inputs.div_(max(counts[prefix], 1))
+    return {
+        name: totals[prefix] if kind == "weight" else totals[prefix][:1]
+        for name, (prefix, kind) in covered_names(network, layers).items()
+    }

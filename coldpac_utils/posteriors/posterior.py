@@ -3,36 +3,39 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from coldpac_utils.checks import positive, whole
-from coldpac_utils.network.batches import as_tensor
-from coldpac_utils.network.behaviour import checked_inputs
+from coldpac_utils.checks import one_of, positive, whole
 from coldpac_utils.network.copying import plain_name
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.network import Network
+from coldpac_utils.network.new_inputs import new_inputs
 from coldpac_utils.posteriors import storage
 from coldpac_utils.posteriors.history import History
-from coldpac_utils.predictives.predict import predict
-from coldpac_utils.weights.gaussian import Block, GaussianWeights
+from coldpac_utils.predictives.moments import Moments
+from coldpac_utils.predictives.predict import predictive_moments
+from coldpac_utils.weights.gaussian import TEMPERINGS, Block, GaussianWeights
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
-    """A Gaussian over the trainable weights, with precision ``lam * curvature + 1/prior_var``.
+    """A Gaussian over the random weights, with precision ``lam * curvature + 1/prior_var``.
+
+    With ``tempering="posterior"``, the precision is ``lam * (curvature + 1/prior_var)``.
 
     Get one from :func:`fit`, :func:`from_laplace` or :func:`load`. It never changes, and it
     holds its own copy of the model.
 
     Attributes:
-        lam: Multiplies the summed log-likelihood. Larger is colder.
+        lam: Multiplies the summed log-likelihood, or the whole log-posterior. Larger is colder.
         mean: The weights it is centred on, flattened in the order of `parameter_names`.
         prior_mean: The prior's mean, in the same order.
         structure: How the curvature was approximated.
@@ -77,14 +80,34 @@ class Posterior:
             return first
         return by_name
 
-    def at(self, lam: float, *, prior_var: float | Mapping[str, float] | None = None) -> Self:
-        """The same posterior at another λ, and optionally another prior variance. Costs nothing."""
+    @property
+    def tempering(self) -> str:
+        """What λ multiplies: the log of the ``"likelihood"``, or of the whole ``"posterior"``."""
+        return self.blocks[0].tempering
+
+    def at(
+        self,
+        lam: float,
+        *,
+        prior_var: float | Mapping[str, float] | None = None,
+        tempering: str | None = None,
+    ) -> Self:
+        """The same posterior at another λ. It costs nothing, and what is not given is kept.
+
+        Args:
+            prior_var: Another prior variance, or one per parameter name.
+            tempering: ``"likelihood"``, which a new posterior has, or ``"posterior"``, which
+                divides the covariance by λ. Either way the KL is to the untempered prior.
+        """
         tempered = replace(self, lam=positive("lam", lam))
+        if tempering is not None and one_of("tempering", tempering, TEMPERINGS) != self.tempering:
+            changed = tuple(replace(block, tempering=tempering) for block in self.blocks)
+            tempered = replace(tempered, blocks=changed)
         if prior_var is None:
             return tempered
         variances = variances_by_name(prior_var, self.parameter_names)
         blocks = []
-        for block in self.blocks:
+        for block in tempered.blocks:
             shared, *different = {variances[name] for name in block.names}
             if different:
                 raise ValueError("A full posterior is one block: give prior_var as one number.")
@@ -96,7 +119,7 @@ class Posterior:
     def prior(self) -> Self:
         """The prior, in a form that can be sampled, swept and certified. Its KL is zero."""
         flat = torch.zeros((), dtype=torch.float64)
-        blocks = tuple(replace(b, curvature=flat, left=None, right=None) for b in self.blocks)
+        blocks = tuple(Block(b.names, b.shape, flat, b.prior_var) for b in self.blocks)
         return replace(self, blocks=blocks, mean=self.prior_mean, summed_nll=math.nan)
 
     def curvature_trace(self) -> float:
@@ -133,17 +156,53 @@ class Posterior:
     ) -> Tensor | tuple[Tensor, Tensor]:
         """Average the predictions of `draws` networks, sampled or ``"linearised"``.
 
+        Args:
+            x: An array, a tuple or mapping of arrays, a Dataset or a DataLoader. A loader that
+                shuffles is read in its Dataset's order.
+
         Returns:
             For classification, (n, classes) probabilities. For regression, the mean and the
             variance of a new target, each (n, outputs); the variance includes ``noise_var``.
         """
-        with isolated():
-            x = checked_inputs(self.network, as_tensor(x, "The inputs in x"), "x")
-            return predict(self.network, self.weights, x, draws, seed, predictive, batch_size)
+        return self._moments(x, draws, seed, predictive, batch_size).prediction()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the posterior, with all of the model's weights, as one safetensors file."""
-        storage.write(Path(path), **vars(self))
+    def uncertainty(
+        self,
+        x: Any,
+        *,
+        draws: int = 100,
+        seed: int = 0,
+        predictive: str = "sampled",
+        batch_size: int | None = None,
+    ) -> pd.DataFrame:
+        """Split each prediction's uncertainty by its source. The arguments are `predict`'s.
+
+        Returns:
+            A row per input. ``aleatoric`` is what one drawn network is unsure of, on average.
+            ``epistemic`` is what the draws disagree on, and ``total`` is the sum of the two. They
+            are entropies in nats for classification, and variances summed over the outputs for
+            regression.
+        """
+        found = self._moments(x, draws, seed, predictive, batch_size, entropies=True).uncertainty()
+        return pd.DataFrame(found.cpu().numpy(), columns=["total", "aleatoric", "epistemic"])
+
+    def _moments(self, x: Any, *options: Any, entropies: bool = False) -> Moments:
+        with isolated():
+            batches = new_inputs(self.network, x)
+            return predictive_moments(
+                self.network, self.weights, batches, *options, entropies=entropies
+            )
+
+    def save(self, path: str | os.PathLike[str], *, include_frozen: bool = True) -> None:
+        """Write the posterior, with the model's weights and buffers, as one safetensors file.
+
+        With ``include_frozen=False`` the file holds only a digest of each frozen parameter.
+        :func:`load` then takes them from the model that it is given, and refuses any that differ.
+        """
+        linearised = isinstance(self, LinearisedPosterior)
+        storage.write(
+            Path(path), include_frozen=include_frozen, linearised=linearised, **vars(self)
+        )
 
     def __repr__(self) -> str:
         prior_var = self.prior_var
@@ -157,20 +216,38 @@ class Posterior:
         fallback = ""
         if self.structure in ("kfac", "block") and weights[True]:
             fallback = f" ({weights[True]:,} in diagonal blocks)"
+        whole_posterior = ' (tempering="posterior")' * (self.tempering == "posterior")
         return (
             f"<Posterior: {self.structure}, {self.network.likelihood.name}, {self.size:,} weights"
-            f"{fallback}{curvature}, lam={self.lam:.3g}, prior_var={prior}>"
+            f"{fallback}{curvature}, lam={self.lam:.3g}{whole_posterior}, prior_var={prior}>"
         )
 
 
-def load(path: str | os.PathLike[str], model: nn.Module) -> Posterior:
+class LinearisedPosterior(Posterior):
+    """A posterior that was chosen for its linearised predictive, and so uses that by default."""
+
+    def predict(self, x: Any, *, predictive: str = "linearised", **options: Any) -> Any:
+        return super().predict(x, predictive=predictive, **options)
+
+    def uncertainty(self, x: Any, *, predictive: str = "linearised", **options: Any) -> Any:
+        return super().uncertainty(x, predictive=predictive, **options)
+
+    def __repr__(self) -> str:
+        return super().__repr__().removesuffix(">") + ", linearised>"
+
+
+def load(
+    path: str | os.PathLike[str], model: nn.Module, *, output: Callable[[Any], Tensor] | None = None
+) -> Posterior:
     """Read what :meth:`Posterior.save` wrote. Nothing is unpickled.
 
-    `model` supplies the architecture and the device, and may be untrained: all weights and
-    buffers come from the file. It is not changed.
+    `model` supplies the architecture and the device, and is not changed. It may be untrained, since
+    the weights and buffers come from the file, except any frozen ones that were left out. A file
+    holds no code, so give `output` again if the posterior was fitted with it.
     """
     with isolated():
-        return Posterior(**storage.read(Path(path), model))
+        fields = storage.read(Path(path), model, output)
+    return (LinearisedPosterior if fields.pop("linearised") else Posterior)(**fields)
 
 
 def variances_by_name(prior_var: Any, names: tuple[str, ...]) -> dict[str, float]:

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from coldpac_utils.files import atomic_write
 from coldpac_utils.network.copying import plain_name, private_copy
 from coldpac_utils.network.likelihoods import likelihood_named
-from coldpac_utils.network.network import Network
-from coldpac_utils.network.state import registered
+from coldpac_utils.network.network import Network, Output
+from coldpac_utils.network.state import digest, held_tensors, listed, registered
 from coldpac_utils.posteriors.history import History
 from coldpac_utils.weights.gaussian import Block
 
@@ -23,11 +23,11 @@ _BLOCK_TENSORS = ("curvature", "prior_var", "left", "right")
 
 
 def _checksum(description: str, tensors: Mapping[str, Tensor]) -> str:
-    digest = hashlib.sha256(description.encode())
+    found = hashlib.sha256(description.encode())
     for name in sorted(tensors):
-        digest.update(name.encode())
-        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+        found.update(name.encode())
+        found.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
+    return found.hexdigest()
 
 
 def _as_plain(tensor: Tensor) -> dict[str, Tensor]:
@@ -50,6 +50,12 @@ def _from_plain(tensors: Mapping[str, Tensor], name: str) -> Tensor:
     return torch.sparse_coo_tensor(indices, values, shape, check_invariants=True).coalesce()
 
 
+def _unregistered_digests(model: nn.Module) -> dict[str, str]:
+    """We cannot put back the tensors in a model's plain attributes, but we can recognise them."""
+    known = set(map(id, registered(model).values()))
+    return {path: digest(t) for path, t in held_tensors(model).items() if id(t) not in known}
+
+
 def write(
     path: Path,
     *,
@@ -58,11 +64,15 @@ def write(
     mean: Tensor,
     prior_mean: Tensor,
     history: History,
+    include_frozen: bool,
     **scalars: Any,
 ) -> None:
     """Save a posterior, given as its fields."""
     tensors = {"mean": mean, "prior_mean": prior_mean}
-    for name, tensor in network.fixed_state().items():
+    parameters = dict(network.model.named_parameters())
+    left_out = [] if include_frozen else [n for n in parameters if n not in network.names]
+    fixed = {name: t for name, t in network.fixed_state().items() if name not in left_out}
+    for name, tensor in fixed.items():
         tensors |= {f"fixed/{name}{suffix}": part for suffix, part in _as_plain(tensor).items()}
     for index, block in enumerate(blocks):
         for field in _BLOCK_TENSORS:
@@ -80,8 +90,14 @@ def write(
             "noise_var": getattr(network.likelihood, "noise_var", None),
             "parameters": [[name, weight.shape] for name, weight in weights.items()],
             "dtypes": {name: str(w.dtype).removeprefix("torch.") for name, w in weights.items()},
-            "fixed": list(network.fixed_state()),
+            "fixed": list(fixed),
+            "left_out": {
+                name: [parameters[name].shape, digest(parameters[name])] for name in left_out
+            },
+            "unregistered": _unregistered_digests(network.model),
+            "needs_output": network.output is not None,
             "blocks": [{"names": block.names, "shape": block.shape} for block in blocks],
+            "tempering": blocks[0].tempering,
             "history": facts,
             **scalars,
         }
@@ -148,9 +164,31 @@ def _check_architecture(model: nn.Module, saved: Mapping[str, torch.Size], path:
             )
 
 
-def read(path: Path, model: nn.Module) -> dict[str, Any]:
+def _check_left_out(model: nn.Module, left_out: Mapping[str, Any], path: Path) -> None:
+    parameters = dict(model.named_parameters())
+    if wrong := [
+        name for name, (_, saved) in left_out.items() if digest(parameters[name]) != saved
+    ]:
+        raise ValueError(
+            f"{path} was saved without its frozen weights, and those of model differ in "
+            f"{listed(wrong)}. Give the model that the posterior was fitted with. A new layer that "
+            "was frozen at random values needs the same seed."
+        )
+
+
+def _history(description: dict[str, Any], tuned_on: Tensor | None, model: nn.Module) -> History:
+    facts = dict(description["history"], tuned_on=None if tuned_on is None else tuned_on.numpy())
+    changed = facts.pop("not_as_saved", [])
+    if (saved := description.get("unregistered")) is not None:
+        changed += [p for p, found in _unregistered_digests(model).items() if saved.get(p) != found]
+    return History(**facts, not_as_saved=tuple(dict.fromkeys(changed)))
+
+
+def read(path: Path, model: nn.Module, output: Output | None) -> dict[str, Any]:
     """Return the fields of the saved posterior, around a copy of `model`."""
     description, tensors = _checked_contents(path)
+    if description.get("needs_output") and output is None:
+        raise ValueError(f"{path} was fitted with output=. Give load the same function.")
     # Version 1 does not list the types or the fixed tensors. Its names may be a compiled model's.
     unlisted = [name.removeprefix("fixed/") for name in tensors if name.startswith("fixed/")]
     fixed = {
@@ -160,7 +198,10 @@ def read(path: Path, model: nn.Module) -> dict[str, Any]:
     shapes = {plain_name(name): torch.Size(shape) for name, shape in description["parameters"]}
     dtypes = {name: getattr(torch, kind) for name, kind in description.get("dtypes", {}).items()}
     twin = private_copy(model)
-    _check_architecture(twin, shapes | {name: t.shape for name, t in fixed.items()}, path)
+    left_out = description.get("left_out", {})
+    others = {name: t.shape for name, t in fixed.items()} | {n: s for n, (s, _) in left_out.items()}
+    _check_architecture(twin, shapes | others, path)
+    _check_left_out(twin, left_out, path)
     parameters = dict(twin.named_parameters())
     device = parameters[next(iter(shapes))].device
     mean = tensors["mean"].to(device)
@@ -171,7 +212,7 @@ def read(path: Path, model: nn.Module) -> dict[str, Any]:
             weight.data = weight.data.to(dtypes.get(name, mean.dtype))
         weight.requires_grad_(name in shapes)
     network = Network(
-        twin, likelihood_named(description["likelihood"], description["noise_var"]), shapes
+        twin, likelihood_named(description["likelihood"], description["noise_var"]), shapes, output
     )
     network.hold(mean)
     blocks = []
@@ -179,14 +220,15 @@ def read(path: Path, model: nn.Module) -> dict[str, Any]:
         curvature, prior_var, *bases = (tensors.get(f"block/{index}/{f}") for f in _BLOCK_TENSORS)
         assert curvature is not None and prior_var is not None
         names = tuple(map(plain_name, block["names"]))
-        moved = (None if basis is None else basis.to(device) for basis in bases)
-        blocks.append(Block(names, tuple(block["shape"]), curvature, prior_var, *moved))
-    tuned_on = tensors["tuned_on"].numpy() if "tuned_on" in tensors else None
+        left, right = (None if basis is None else basis.to(device) for basis in bases)
+        shape, tempering = tuple(block["shape"]), description.get("tempering", "likelihood")
+        blocks.append(Block(names, shape, curvature, prior_var, left, right, tempering))
     return {
         "network": network,
         "blocks": tuple(blocks),
         "mean": mean,
         "prior_mean": tensors["prior_mean"].to(device),
-        "history": History(**description["history"], tuned_on=tuned_on),
+        "history": _history(description, tensors.get("tuned_on"), twin),
+        "linearised": description.get("linearised", False),
         **{name: description[name] for name in ("structure", "summed_nll", "lam", "mc_samples")},
     }

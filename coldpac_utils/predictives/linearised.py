@@ -44,8 +44,11 @@ def _cholesky(covariance: Tensor) -> Tensor:
 def _worth_overlapping(
     network: Network, layers: Layers, batches: Batches, lams: int, batch_size: int | None
 ) -> bool:
-    x, factored = first_rows(batches, 2), len(covered_names(network, layers)) == len(network.names)
-    if not (x.is_cpu and factored and lams >= _OVERLAPPED_LAMS):
+    x, factored = (
+        first_rows(batches.probe, 2),
+        len(covered_names(network, layers)) == len(network.names),
+    )
+    if not (x.is_cpu and batches.in_memory and factored and lams >= _OVERLAPPED_LAMS):
         return False
     least = max(batch_size or 0, gradient_batch_size(network, x, network.width(x), 0))
     return len(batches) >= _OVERLAPPED_BATCHES * least
@@ -65,7 +68,7 @@ def summarised_outputs(
     covariances are those of its logits less the last one. The softmax ignores that shift, and it
     saves a backward pass.
     """
-    x, like = first_rows(batches, 5), weights.mean
+    x, like = first_rows(batches.probe, 5), weights.mean
     arrange_for_cpu(network, x)
     relative, few = isinstance(network.likelihood, Categorical), network.width(x) <= FEW_OUTPUTS
     shares = {b: BlockCovariance(b, lams, like) for b in weights.blocks}

@@ -1,14 +1,17 @@
 """The sampled predictive in half precision, for each λ at which a probe shows that it can be."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
 
-from coldpac_utils.network.batches import InMemory, first_rows, spread_rows
+from coldpac_utils.network.batches import Batches, first_rows
+from coldpac_utils.network.batches.inputs import Inputs
 from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.network.network import Network, widened
+from coldpac_utils.predictives.passes import outputs_of
 from coldpac_utils.weights import Weights
 
 PROBED_ROWS = 512
@@ -55,7 +58,7 @@ class _Autocast:
             scalars = torch.cat([parts[at] for at in self._far]).cpu()
             torch._foreach_copy_(list(self._far.values()), scalars.unbind())
 
-    def __call__(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+    def __call__(self, x: Inputs, dtype: torch.dtype) -> Tensor:
         # Autocast's cache would keep the first draw's weights.
         with torch.autocast(x.device.type, dtype, cache_enabled=False):
             return self._network(x).float()
@@ -65,20 +68,19 @@ class HalfPrecision:
     """Offers the outputs of the same draws as `SampledPredictive`, in less time on a GPU."""
 
     def __init__(
-        self, exact: Network, half: _Autocast, batches: InMemory, batch_size: int | None
+        self, exact: Network, half: _Autocast, batches: Batches, batch_size: int | None
     ) -> None:
-        assert batches.y is not None
         self._exact, self._half, self._batches = exact, half, batches
-        parts = math.ceil(len(batches) / exact.batch_size(batches.x))
+        parts = math.ceil(len(batches) / exact.batch_size(batches.probe))
         self._batch_size = batch_size or math.ceil(len(batches) / parts)
         count = min(PROBED_ROWS, len(batches))
-        self._probe = spread_rows(batches.x, count).split(self._batch_size)
-        self._targets = spread_rows(batches.y, count)
+        spread = batches.subset(torch.arange(count) * len(batches) // count)
+        self._probe, self._targets = [x for x, _ in spread.split(self._batch_size)], spread.y
         self._mean_nll = float(self._losses(torch.cat(list(map(exact, self._probe))))[0].mean())
 
     @classmethod
     def if_suited(
-        cls, template: Network, mean: Tensor, batches: InMemory, batch_size: int | None
+        cls, template: Network, mean: Tensor, batches: Batches, batch_size: int | None
     ) -> "HalfPrecision | None":
         """None unless the model is float32, and both it and its device can run under autocast."""
         formats = half_formats(mean.device)
@@ -86,7 +88,7 @@ class HalfPrecision:
             return None
         for arrange in (_arranged, lambda network: network):
             half = _Autocast(arrange(template.holding(mean)), mean.device)
-            if _runs(half, first_rows(batches, 2), formats[0]) is not None:
+            if _runs(half, first_rows(batches.probe, 2), formats[0]) is not None:
                 return cls(template.holding(mean), half, batches, batch_size)
         return None
 
@@ -103,11 +105,12 @@ class HalfPrecision:
                 yield str(dtype).removeprefix("torch."), self._outputs(weights, seed, dtype)
 
     def _outputs(self, weights: Weights, seed: int, dtype: torch.dtype) -> Iterator[Tensor]:
-        for draws in weights.draws(seed):
-            for draw in draws:
-                self._half.hold(draw)
-                batches = self._batches.split(self._batch_size)
-                yield torch.cat([self._half(x, dtype) for x, _ in batches])
+        def holding(draw: Tensor) -> Callable[[Inputs], Tensor]:
+            self._half.hold(draw)
+            return lambda x: self._half(x, dtype)
+
+        draws = chain.from_iterable(weights.draws(seed))
+        return outputs_of(draws, holding, self._batches, self._batch_size)
 
     def _losses(self, outputs: Tensor) -> Tensor:
         """Each probed example's NLL, and its 0-1 or squared error."""
@@ -130,7 +133,7 @@ class HalfPrecision:
         )
 
 
-def _runs(half: _Autocast, x: Tensor, dtype: torch.dtype) -> Tensor | None:
+def _runs(half: _Autocast, x: Inputs, dtype: torch.dtype) -> Tensor | None:
     try:
         return half(x, dtype)
     except Exception:  # The user's code may fail in any way in another format or layout.

@@ -2,34 +2,41 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any
 
-import torch
 from torch import Tensor
 
 from coldpac_utils.checks import one_of, whole
-from coldpac_utils.network.batches import InMemory
+from coldpac_utils.network.batches import Batches
+from coldpac_utils.network.frozen import shortened
 from coldpac_utils.network.gradient_check import check_gradients
-from coldpac_utils.network.likelihoods import Categorical, Gaussian
-from coldpac_utils.network.network import Network, widened
+from coldpac_utils.network.likelihoods import Gaussian
+from coldpac_utils.network.network import Network
 from coldpac_utils.predictives import Predictive
 from coldpac_utils.predictives.linearised import FEW_OUTPUTS, GaussianPredictive, summarised_outputs
+from coldpac_utils.predictives.moments import Moments
 from coldpac_utils.predictives.sampled import SampledPredictive
 from coldpac_utils.predictives.shared_trunk import SharedTrunkPredictive
 from coldpac_utils.predictives.tangent import TangentPredictive
+from coldpac_utils.progress import progress
 from coldpac_utils.weights.gaussian import GaussianWeights
 
 
-def check_options(template: Network, x: Tensor, kind: str, batch_size: int | None) -> int | None:
-    """Refuse a kind of predictive that the model cannot have, and return the batch size."""
-    if one_of("predictive", kind, ("sampled", "linearised")) == "linearised":
-        check_gradients(template, x)
+def check_options(kind: str, batch_size: int | None) -> int | None:
+    """Refuse an unknown kind of predictive, and return the batch size."""
+    one_of("predictive", kind, ("sampled", "linearised"))
     return None if batch_size is None else whole("batch_size", batch_size)
+
+
+def has_closed_form(template: Network, batches: Batches, kind: str) -> bool:
+    """Whether no draws are needed. It refuses to linearise a model whose gradients are wrong."""
+    if kind == "linearised":
+        check_gradients(template, batches.probe)
+    return kind == "linearised" and isinstance(template.likelihood, Gaussian)
 
 
 def predictive_for(
     template: Network,
-    batches: InMemory,
+    batches: Batches,
     weights: GaussianWeights,
     lams: Sequence[float],
     kind: str,
@@ -47,7 +54,7 @@ def predictive_for(
         if share_trunk and (found := SharedTrunkPredictive.if_suited(network, batches, batch_size)):
             return found
         return SampledPredictive(network, batches, batch_size)
-    if network.width(batches.x) <= FEW_OUTPUTS:
+    if network.width(batches.probe) <= FEW_OUTPUTS:
         return GaussianPredictive(network, batches, weights, lams, batch_size)
     return TangentPredictive(network, batches, batch_size)
 
@@ -59,38 +66,33 @@ def overflow_error(lam: float) -> OverflowError:
     )
 
 
-def _variances(_mean: Tensor, _y: Tensor, covariance: Tensor) -> Tensor:
+def variances(_mean: Tensor, _y: Tensor, covariance: Tensor) -> Tensor:
     return covariance.diagonal(dim1=1, dim2=2).clone()  # A view would keep the whole matrices.
 
 
-def predict(
+def predictive_moments(
     template: Network,
     weights: GaussianWeights,
-    x: Tensor,
+    batches: Batches,
     draws: int,
     seed: int,
     kind: str,
     batch_size: int | None,
-) -> Tensor | tuple[Tensor, Tensor]:
-    draws, batch_size = whole("draws", draws), check_options(template, x, kind, batch_size)
-    likelihood, batches, lams = template.likelihood, InMemory(x), [weights.lam]
-    if kind == "linearised" and isinstance(likelihood, Gaussian):
+    *,
+    entropies: bool = False,
+) -> Moments:
+    draws, batch_size = whole("draws", draws), check_options(kind, batch_size)
+    template, batches = shortened(template, batches, batch_size)
+    likelihood, lams = template.likelihood, [weights.lam]
+    if has_closed_form(template, batches, kind):
+        assert isinstance(likelihood, Gaussian)
         network = template.holding(weights.mean)
-        centre, [spread] = summarised_outputs(
-            network, batches, weights, lams, _variances, batch_size
-        )
-        return centre, spread + likelihood.noise_var
+        mean, [spread] = summarised_outputs(network, batches, weights, lams, variances, batch_size)
+        return Moments.exact(likelihood, mean, spread)
     predictive = predictive_for(template, batches, weights, lams, kind, batch_size)
-    mean: Any = 0.0
-    squares: Any = 0.0
-    for count, outputs in enumerate(islice(predictive.outputs(weights, seed), draws), 1):
-        value = widened(outputs.softmax(1) if isinstance(likelihood, Categorical) else outputs)
-        value = value.contiguous()  # Some predictives store the examples last.
-        step = value - mean  # Welford's update keeps a cold posterior's spread above rounding.
-        mean = mean + step / count
-        squares = squares + step * (value - mean)
-    if not torch.isfinite(mean).all():
+    moments, each = Moments(likelihood, entropies=entropies), predictive.outputs(weights, seed)
+    for outputs in progress(islice(each, draws), "predicting", "draw", draws):
+        moments.add(outputs.to(weights.mean))
+    if not moments.mean.isfinite().all():
         raise overflow_error(weights.lam)
-    if isinstance(likelihood, Categorical):
-        return mean.to(weights.mean)
-    return mean.to(weights.mean), (squares / draws + likelihood.noise_var).to(weights.mean)
+    return moments

@@ -4,6 +4,7 @@ import copy
 import threading
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from coldpac_utils.network.batches import Batches, first_rows
 from coldpac_utils.network.network import Network
 from coldpac_utils.predictives.cpu.dense_chain import DenseChain
 from coldpac_utils.predictives.cpu.fused import even_batch_size, fused, runs_no_user_code
+from coldpac_utils.predictives.passes import outputs_of
 from coldpac_utils.weights import Weights
 
 # With fewer examples × weights than this, two threads only contend for Python.
@@ -23,7 +25,7 @@ class SampledPredictive:
     """Runs the network on every draw."""
 
     def __init__(self, network: Network, batches: Batches, batch_size: int | None = None) -> None:
-        x = first_rows(batches, 5)
+        x = first_rows(batches.probe, 5)
         most = network.batch_size(x)  # The rewrite may leave the network unable to run by itself.
         self._forward = fused(network, x)
         self._batches = batches
@@ -38,19 +40,19 @@ class SampledPredictive:
         size = sum(weight.numel() for weight in self._weights)
         large = len(self._batches) * size >= _WORTH_OVERLAPPING
         worthwhile = self._weights[0].is_cpu and large and size <= _WORTH_COPYING
-        return worthwhile and runs_no_user_code(self._forward.model)
+        return worthwhile and self._batches.in_memory and runs_no_user_code(self._forward.model)
 
     def outputs(self, weights: Weights, seed: int) -> Iterator[Tensor]:
-        run = self._chain.outputs if self._chain else self._through_network
-        for draws in weights.draws(seed):
-            yield from run(draws)
+        if self._chain:
+            return chain.from_iterable(map(self._chain.outputs, weights.draws(seed)))
+        draws = chain.from_iterable(weights.draws(seed))
+        return outputs_of(draws, self._holding, self._batches, self._batch_size)
 
-    def _through_network(self, draws: Tensor) -> Iterator[Tensor]:
+    def _holding(self, draw: Tensor) -> Network:
         if not hasattr(self._of_thread, "network"):
             self._of_thread.network = copy.deepcopy((self._forward, self._weights))
         forward, weights = self._of_thread.network
-        for draw in draws:
-            parts = draw.split([weight.numel() for weight in weights])
-            values = [part.view(weight.shape) for part, weight in zip(parts, weights, strict=True)]
-            torch._foreach_copy_([weight.data for weight in weights], values)
-            yield torch.cat([forward(x) for x, _ in self._batches.split(self._batch_size)])
+        parts = draw.split([weight.numel() for weight in weights])
+        values = [part.view(weight.shape) for part, weight in zip(parts, weights, strict=True)]
+        torch._foreach_copy_([weight.data for weight in weights], values)
+        return forward

@@ -13,6 +13,7 @@ from torch import Tensor, fx, nn
 from torch.nn.functional import linear
 
 from coldpac_utils.network.batches import Batches, first_rows
+from coldpac_utils.network.batches.inputs import Inputs
 from coldpac_utils.network.likelihoods import Gaussian
 from coldpac_utils.network.network import Network, flatten
 from coldpac_utils.predictives.cpu.fused import plain_module, runs_no_user_code
@@ -62,11 +63,11 @@ def _split(model: fx.GraphModule) -> tuple[fx.GraphModule, list[Step]]:
     return fx.GraphModule(model, model.graph), head
 
 
-def _make_up(trunk: Network, head: list[Step], network: Network, probe: Tensor) -> bool:
+def _make_up(trunk: Network, head: list[Step], network: Network, probe: Inputs) -> bool:
     """Whether the two parts give the network's outputs, and repeated rows do not interact."""
     own = flatten(network.weights().values())
     network.hold(network.other_weights())  # Tracing can take a weight for a constant.
-    expected = network.model(probe.clone()).reshape(len(probe), -1).repeat(2, 1)
+    expected = network.called(probe).reshape(len(probe), -1).repeat(2, 1)
     try:
         found = trunk(probe).repeat(2, 1)
         for step in head:
@@ -93,9 +94,9 @@ class SharedTrunkPredictive:
     @classmethod
     def if_suited(cls, network: Network, batches: Batches, batch_size: int | None) -> Self | None:
         """None unless costly layers feed a dense head, and share no weight with it."""
-        if (model := traced(network.model)) is None:
+        if len(batches.layouts) > 1 or (model := traced(network, batches.probe)) is None:
             return None
-        shareable, probe = runs_no_user_code(model), first_rows(batches, 5)
+        shareable, probe = runs_no_user_code(model), first_rows(batches.probe, 5)
         body, head = _split(model)
         layers = [step[1] for step in head if isinstance(step, tuple)]
         uses = Counter(id(weight) for part in (body, *layers) for weight in part.parameters())

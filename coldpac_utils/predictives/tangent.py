@@ -1,16 +1,19 @@
 """The linearised predictive for many classes: a derivative along each weight draw."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 
 import torch
 from torch import Tensor
 
 from coldpac_utils.guest import silenced
-from coldpac_utils.network.batches import Batches, first_rows
+from coldpac_utils.network.batches import Batches
+from coldpac_utils.network.batches.inputs import Inputs
 from coldpac_utils.network.network import Network, flatten
 from coldpac_utils.network.unfused import Transformable, Unfused
+from coldpac_utils.predictives.passes import outputs_of
 from coldpac_utils.weights import Weights
 
 _FORWARD_MODE = threading.Lock()  # torch has one forward-mode level for the whole process.
@@ -29,16 +32,17 @@ class TangentPredictive:
     def __init__(self, network: Network, batches: Batches, batch_size: int | None = None) -> None:
         self._network, self._batches = network, batches
         self._centre = flatten(network.weights().values())
-        self._batch_size = batch_size or network.batch_size(first_rows(batches, 2))
+        self._batch_size = batch_size or network.batch_size(batches.probe)
         self._has_forward_mode = True
 
     def outputs(self, weights: Weights, seed: int) -> Iterator[Tensor]:
-        for draw in chain.from_iterable(weights.draws(seed)):
-            tangent = self._network.unflatten(draw - self._centre)
-            batches = self._batches.split(self._batch_size)
-            yield torch.cat([self._linearised(tangent, x) for x, _ in batches])
+        draws = chain.from_iterable(weights.draws(seed))
+        return outputs_of(draws, self._along, self._batches, self._batch_size)
 
-    def _linearised(self, tangent: dict[str, Tensor], x: Tensor) -> Tensor:
+    def _along(self, draw: Tensor) -> Callable[[Inputs], Tensor]:
+        return partial(self._linearised, self._network.unflatten(draw - self._centre))
+
+    def _linearised(self, tangent: dict[str, Tensor], x: Inputs) -> Tensor:
         if self._has_forward_mode:
             try:
                 return self._by_forward_mode(tangent, x)
@@ -51,7 +55,7 @@ class TangentPredictive:
                 raise ValueError(_NO_DERIVATIVE) from error
             raise
 
-    def _by_forward_mode(self, tangent: dict[str, Tensor], x: Tensor) -> Tensor:
+    def _by_forward_mode(self, tangent: dict[str, Tensor], x: Inputs) -> Tensor:
         def outputs_at(weights: dict[str, Tensor]) -> Tensor:
             with Transformable():
                 return self._network.called_with(weights, x)
@@ -62,7 +66,7 @@ class TangentPredictive:
             value, change = torch.func.jvp(outputs_at, (centre,), (tangent,))[:2]
         return value + change
 
-    def _by_two_backward_passes(self, tangent: dict[str, Tensor], x: Tensor) -> Tensor:
+    def _by_two_backward_passes(self, tangent: dict[str, Tensor], x: Inputs) -> Tensor:
         """J t is the gradient in u of (Jᵀ u) · t."""
         weights = self._network.weights()
         with torch.enable_grad():

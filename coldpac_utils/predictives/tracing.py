@@ -11,6 +11,8 @@ from typing import Any
 from torch import fx, nn
 
 from coldpac_utils.guest import silenced
+from coldpac_utils.network.batches.inputs import Bundle, Inputs
+from coldpac_utils.network.network import Network
 from coldpac_utils.network.state import registered
 
 ROOT = "0."  # The graph's root wraps the model, so that a bare layer is a step too.
@@ -22,9 +24,14 @@ def _is_layer(module: nn.Module) -> bool:
     return own and not isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict)
 
 
-def traced(model: nn.Module) -> fx.GraphModule | None:
-    """The model as a graph that shares its layers, or None if it depends on its inputs' values."""
-    root, graph = nn.Sequential(model), fx.Graph()
+def traced(network: Network, probe: Inputs) -> fx.GraphModule | None:
+    """The model as a graph that shares its layers.
+
+    It is None unless the model maps one tensor to another by steps that ignore their values.
+    """
+    if isinstance(probe, Bundle) or network.output is not None:
+        return None
+    root, graph = nn.Sequential(network.model), fx.Graph()
     tracer = fx.proxy.GraphAppendingTracer(graph)
     x = tracer.create_proxy("placeholder", "x", (), {})
     stand_ins: dict[int, Any] = {

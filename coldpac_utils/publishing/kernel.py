@@ -23,7 +23,8 @@ class Kernels:
         self._scratch = scratch
         self._managers: list[AsyncKernelManager] = []
 
-        self._environment = dict(os.environ)
+        # The terminal shows a chapter's messages line by line, and cannot redraw its bars.
+        self._environment = dict(os.environ) | {"TQDM_DISABLE": "1"}
         if at_once > 1:
             self._environment.setdefault("OMP_NUM_THREADS", str(max(1, cores() // at_once)))
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from coldpac_utils.weights.noise import normal_batches
 
+TEMPERINGS = ("likelihood", "posterior")
 _SMALL_DRAWS = 2**18  # Draws that fit in this many numbers are rotated together.
 
 
@@ -18,6 +19,9 @@ class Block:
 
     A missing basis is the identity. Isotropic and diagonal blocks have neither; KFAC has both;
     block-diagonal has only `right`; a dense block is one column with only `left`.
+
+    With the curvature e and the prior variance s, a coordinate of Z has the precision λe + 1/s if
+    `tempering` is ``"likelihood"``, and λ(e + 1/s) if it is ``"posterior"``.
     """
 
     names: tuple[str, ...]
@@ -26,6 +30,7 @@ class Block:
     prior_var: Tensor  # It is stored likewise, and is one number unless the basis is the identity.
     left: Tensor | None = None
     right: Tensor | None = None
+    tempering: str = "likelihood"
 
     @property
     def size(self) -> int:
@@ -36,22 +41,30 @@ class Block:
         return float(values.sum()) * (self.size // values.numel())
 
     def sharpening(self, lam: float) -> Tensor:
-        """x = λ e σπ²: the posterior's variance is the prior's over 1 + x."""
+        """λ e s: the precision that the tempered likelihood adds, over the prior's."""
         return lam * self.curvature * self.prior_var
 
+    def _prior_power(self, lam: float) -> float:
+        return lam if self.tempering == "posterior" else 1.0
+
     def variance(self, lam: float) -> Tensor:
-        return self.prior_var / (1 + self.sharpening(lam))
+        return self.prior_var / (self._prior_power(lam) + self.sharpening(lam))
 
     def deviation(self, lam: float, like: Tensor) -> Tensor:
         """Standard deviations in the basis, in the block's shape, on the device of `like`."""
         return self.variance(lam).sqrt().to(like).expand(self.shape).contiguous()
 
     def covariance_kl(self, lam: float) -> float:
-        """The KL to the prior if the means were equal: ½ Σ [ln(1 + x) − x/(1 + x)]."""
-        x = self.sharpening(lam)
+        """The KL to the prior if the means were equal: ½ Σ [ln(1 + x) − x/(1 + x)].
+
+        Here 1 + x is the posterior's precision over the prior's. The prior is never tempered.
+        """
+        power, sharpening = self._prior_power(lam), self.sharpening(lam)
+        x, ratio = (power - 1) + sharpening, power + sharpening
         # The two terms cancel for small x, where the series is exact to float64.
         series = x**2 * (1 / 2 - x * (2 / 3 - x * (3 / 4 - x * 4 / 5)))
-        return self.total(torch.where(x < 1e-4, series, x.log1p() - x / (1 + x))) / 2
+        log = torch.where(x < -0.5, ratio.log(), x.log1p())
+        return self.total(torch.where(x.abs() < 1e-4, series, log - x / ratio)) / 2
 
     def from_basis(self, coordinates: Tensor) -> Tensor:
         """Turn (draws, rows, columns) coordinates into weights."""
@@ -71,7 +84,7 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class GaussianWeights:
-    """Weights with the precision ``lam * curvature + 1/prior_var`` in each block's basis."""
+    """Weights that are independent in each block's basis, with its variances at `lam`."""
 
     blocks: tuple[Block, ...]
     mean: Tensor

@@ -133,7 +133,7 @@ MODELS = {
         VECTOR,
         {"a", "head"},
     ),
-    "sequence": (dense(lambda m, x: m.head(m.a(x).tanh().mean(1))), SEQUENCE, {"head"}),
+    "sequence": (dense(lambda m, x: m.head(m.a(x).tanh().mean(1))), SEQUENCE, {"a", "head"}),
     "folded": (
         dense(lambda m, x: m.head(m.a(x.reshape(-1, 4)).tanh().reshape(x.shape).mean(1))),
         SEQUENCE,
@@ -156,7 +156,7 @@ MODELS = {
             head=nn.Linear(4, 3),
         ),
         TOKENS,
-        {"head"},
+        {"encoder.linear1", "encoder.linear2", "head"},
     ),
 }
 
@@ -217,7 +217,8 @@ def covariance(posterior):
             for size, basis in zip(block.shape, (block.left, block.right), strict=True)
         )
         basis = torch.kron(left.contiguous(), right.contiguous())
-        precision = posterior.lam * block.curvature + 1 / block.prior_var
+        of_prior = posterior.lam if posterior.tempering == "posterior" else 1
+        precision = posterior.lam * block.curvature + of_prior / block.prior_var
         parts.append(basis / precision.expand(block.shape).flatten() @ basis.T)
     return torch.block_diag(*parts)
 

@@ -7,10 +7,11 @@ from typing import Any
 import pandas as pd
 
 from coldpac_utils.evaluation.calibration import reliability
-from coldpac_utils.evaluation.sweep import Scorer, Scores
+from coldpac_utils.evaluation.scorer import Scorer, Scores
 from coldpac_utils.experiments.classification import conventions
 from coldpac_utils.experiments.classification.conventions import Convention
 from coldpac_utils.experiments.classification.inputs import Splits
+from coldpac_utils.network.batches import InMemory
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.runs.units import Unit
@@ -65,7 +66,9 @@ def compare(unit: Unit, fitted: Posterior, splits: Splits) -> dict[str, pd.DataF
     data = {split: splits(split, config["images"]) for split in _SPLITS}
     labels = data["test"][1].cpu().numpy()
     with isolated():
-        scorers = {split: Scorer(fitted, data[split], config["precision"]) for split in data}
+        scorers = {
+            split: Scorer(fitted, InMemory(*data[split]), config["precision"]) for split in data
+        }
         for name, lams in config["grids"].items():
             convention = Convention.of(name, fitted, len(splits.rows["train"]))
             names = {"posterior": unit.stage, "convention": name}

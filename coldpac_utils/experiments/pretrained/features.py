@@ -4,9 +4,9 @@ import pandas as pd
 import torch
 
 from coldpac_utils.data import load_images
-from coldpac_utils.evaluation.progress import progress
 from coldpac_utils.models import pretrained
 from coldpac_utils.network.isolation import isolated
+from coldpac_utils.progress import progress
 from coldpac_utils.runs.units import Context, Output, Unit
 
 

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, fx, nn
 
 from coldpac_utils.network import kernels
-from coldpac_utils.network.batches import Batches, first_rows
+from coldpac_utils.network.batches import Batches
+from coldpac_utils.network.batches.inputs import Inputs
 from coldpac_utils.network.network import Network
 
 _WIDEST = 200  # Wider layers fill the lanes either way.
@@ -63,8 +64,9 @@ class DenseChain:
         cls, quick: Network, network: Network, batches: Batches, batch_size: int | None
     ) -> Self | None:
         """`quick` is the checked rewrite of `network`."""
-        x = first_rows(batches, 2)
-        layers = _layers(quick.model) if x.is_cpu and x.ndim == 2 else []
+        x = batches.probe
+        is_table = batches.in_memory and isinstance(x, Tensor) and x.ndim == 2
+        layers = _layers(quick.model) if is_table and x.is_cpu else []
         if not layers or any(max(layer.weight.shape) > _WIDEST for layer in layers):
             return None
         if quick.width(x) != len(layers[-1].weight):  # A lone logit has been padded to two.
@@ -97,8 +99,9 @@ class DenseChain:
             yield torch.cat(parts, 1)[:, : self._examples].T
 
 
-def _with_ones(rows: Tensor, size: int) -> Tensor:
+def _with_ones(rows: Inputs, size: int) -> Tensor:
     """(columns + 1, size), padded with examples that are dropped in the end."""
+    assert isinstance(rows, Tensor)
     tile = rows.new_ones(rows.shape[1] + 1, size)
     tile[:-1, : len(rows)] = rows.T
     return tile

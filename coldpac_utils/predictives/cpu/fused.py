@@ -11,6 +11,7 @@ from torch.nn import functional
 from coldpac_utils.guest import package_of
 from coldpac_utils.network import kernels
 from coldpac_utils.network.batches import first_rows
+from coldpac_utils.network.batches.inputs import Inputs
 from coldpac_utils.network.layers import is_unaltered
 from coldpac_utils.network.network import Network
 from coldpac_utils.predictives.cpu.layout import arrange_for_cpu, gives, set_layout
@@ -99,13 +100,13 @@ def _rewrite(model: fx.GraphModule, on_cpu: bool) -> None:
     model.recompile()
 
 
-def fused(network: Network, x: Tensor) -> Network:
+def fused(network: Network, x: Inputs) -> Network:
     """A quicker stand-in for `network` that follows in-place changes to its weights.
 
     It is checked at other weights, which it is left holding. That exposes a weight that tracing
     took for a constant, and a mismatch that zeros in the trained weights would hide.
     """
-    model, probe = traced(network.model), first_rows(x, 5)
+    model, probe = traced(network, x), first_rows(x, 5)
     network.hold(network.other_weights())
     expected = network(probe)
     if model is not None:
@@ -128,9 +129,9 @@ def runs_no_user_code(model: nn.Module) -> bool:
     return packages <= set(_OWN_PACKAGES) and all(map(is_unaltered, model.modules()))
 
 
-def even_batch_size(most: int, quick: Network, x: Tensor, examples: int) -> int:
+def even_batch_size(most: int, quick: Network, x: Inputs, examples: int) -> int:
     """The size of equal batches of about `most` rows, or more if fusing has narrowed the model."""
-    if isinstance(quick.model, fx.GraphModule) and x.is_cpu:
+    if isinstance(quick.model, fx.GraphModule) and isinstance(x, Tensor) and x.is_cpu:
         steps = fx.Interpreter(quick.model, garbage_collect_values=False)
         steps.run(first_rows(x, 2))
         values = (value for node, value in steps.env.items() if node.op != "get_attr")

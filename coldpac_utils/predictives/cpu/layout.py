@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from coldpac_utils.network.batches import first_rows
+from coldpac_utils.network.batches.inputs import Inputs
 from coldpac_utils.network.layers import is_unaltered
 from coldpac_utils.network.network import Network
 
@@ -22,7 +23,7 @@ def same_but_for_rounding(found: Tensor, expected: Tensor) -> bool:
     return bool(slack.isfinite() and (found - expected).abs().max() <= slack)
 
 
-def gives(network: Network, probe: Tensor, expected: Tensor) -> bool:
+def gives(network: Network, probe: Inputs, expected: Tensor) -> bool:
     """Whether a changed network still gives the expected outputs."""
     try:
         return same_but_for_rounding(network(probe), expected)
@@ -53,13 +54,14 @@ class _PoolingFirst(nn.Sequential):
         return x
 
 
-def arrange_for_cpu(network: Network, x: Tensor) -> None:
+def arrange_for_cpu(network: Network, x: Inputs) -> None:
     """Make each change that the model can take.
 
     Convolutions get the channels-last layout. A max-pooling commutes with the ReLU before it, and
     by going first it leaves less to rectify.
     """
-    if not x.is_cpu:  # cuDNN's full-precision kernels are written for the default layout.
+    # cuDNN's full-precision kernels are written for the default layout.
+    if not (x.is_cpu and any(isinstance(module, nn.Conv2d) for module in network.modules())):
         return
     probe = first_rows(x, 5)
     expected = network(probe)

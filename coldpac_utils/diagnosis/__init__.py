@@ -1,0 +1,1 @@
+"""One call that says whether cooling helps a trained network."""

@@ -1,0 +1,89 @@
+"""Compares settings on the grading rows, and puts the result in a few plain lines."""
+
+import math
+import textwrap
+from typing import NamedTuple, Self
+
+from coldpac_utils.diagnosis.curves import PREDICTIVES, Curves, Score, Setting
+
+_TEMPERED = {"likelihood": "the likelihood", "posterior": "the whole posterior"}
+
+
+class Gain(NamedTuple):
+    """How much lower one NLL is than another, and the noise that it must exceed to count.
+
+    The noise is two standard errors, from the rows and from the draws, plus the draws' bias.
+    """
+
+    nats: float
+    noise: float
+
+    @classmethod
+    def of(cls, score: Score, over: Score) -> Self:
+        gaps, rows = over.example_nlls - score.example_nlls, (score.row, over.row)
+        se = math.hypot(float(gaps.std()) / math.sqrt(len(gaps)), *(row["nll_se"] for row in rows))
+        return cls(over.nll - score.nll, 2 * se + sum(abs(row["nll_bias"]) for row in rows))
+
+    @property
+    def is_clear(self) -> bool:
+        return abs(self.nats) > self.noise or math.isinf(self.nats)
+
+    def __str__(self) -> str:
+        return f"{abs(self.nats):.3f} ± {self.noise:.3f}"
+
+
+def _where(setting: Setting) -> str:
+    tempered = "" if setting.lam == 1 else f", tempering {_TEMPERED[setting.tempering]}"
+    return f"λ = {setting.lam:.3g}{tempered}"
+
+
+def _effect(predictive: str, choosing: Curves, grading: Curves) -> str:
+    best = choosing.best(predictive=predictive)
+    bayes, tuned = (grading.scores[s] for s in (best._replace(lam=1.0), best))
+    start = f"{predictive.capitalize()} predictive:"
+    if best.lam == 1:
+        return f"{start} cooling does not help. λ = 1 is best, with an NLL of {bayes.nll:.3f}."
+    gain, change = Gain.of(tuned, bayes), "cooling" if best.lam > 1 else "warming"
+    if not gain.is_clear:
+        verdict = f"{change} makes no clear difference"
+    else:
+        verdict = f"{change} helps" if gain.nats > 0 else f"{change} does not help"
+    return (
+        f"{start} {verdict}. The NLL goes from {bayes.nll:.3f} at λ = 1 to {tuned.nll:.3f} at "
+        f"{_where(best)}: a {'gain' if gain.nats > 0 else 'loss'} of {gain}."
+    )
+
+
+def _against(name: str, score: Score, baseline: Score) -> str:
+    gain = Gain.of(score, baseline)
+    verdict = "beats" if gain.nats > 0 else "is worse than"
+    if not gain.is_clear:
+        return f"It is within noise of {name} ({baseline.nll:.3f}; they differ by {gain})."
+    return f"It {verdict} {name} ({baseline.nll:.3f}) by {gain}."
+
+
+def _plateau(choosing: Curves, grading: Curves) -> list[str]:
+    """Say so if the directions without curvature keep the coldest sampled networks from the MAP."""
+    kind = ("sampled", "likelihood")
+    coldest = grading.scores[max(setting for setting in choosing.scores if setting[:2] == kind)]
+    if (gain := Gain.of(grading.map, coldest)).nats < 0 or not gain.is_clear:
+        return []
+    return [
+        f"Tempering only the likelihood never reaches the MAP: its sampled NLL is {coldest.nll:.3f} "
+        "at the cold end, since directions without curvature keep the prior's noise."
+    ]
+
+
+def answer(choosing: Curves, grading: Curves, baselines: dict[str, Score]) -> str:
+    """`baselines` are scored on the grading rows."""
+    best = choosing.best()
+    score = grading.scores[best]
+    comparisons = " ".join(_against(name, score, baseline) for name, baseline in baselines.items())
+    lines = [
+        *(_effect(predictive, choosing, grading) for predictive in PREDICTIVES),
+        f"Best posterior: {best.predictive}, {_where(best)}, with an NLL of {score.nll:.3f}. {comparisons}",
+        *_plateau(choosing, grading),
+        f"Chosen on {len(choosing.y):,} held-out rows and graded on the other {len(grading.y):,}. "
+        "The ± is two standard errors, plus the bias of few draws.",
+    ]
+    return "\n".join(textwrap.fill(line, 72, subsequent_indent="  ") for line in lines)

@@ -1,0 +1,161 @@
+"""From a trained model and two sets of rows to an answer: should its posterior be cooled?"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor, nn
+
+from coldpac_utils.checks import whole
+from coldpac_utils.diagnosis.answer import answer
+from coldpac_utils.diagnosis.curves import Curves, Score
+from coldpac_utils.evaluation.calibration import temperature_scaler
+from coldpac_utils.evaluation.own_metrics import checked_metrics
+from coldpac_utils.evaluation.scorer import on_features
+from coldpac_utils.guest import warn
+from coldpac_utils.network.batches.hashes import row_hashes
+from coldpac_utils.network.batches.reading import Reading
+from coldpac_utils.network.behaviour import checked_examples
+from coldpac_utils.network.isolation import isolated
+from coldpac_utils.network.likelihoods import Gaussian
+from coldpac_utils.plots.sweep import plot_diagnosis
+from coldpac_utils.posteriors.fit import fit
+from coldpac_utils.posteriors.posterior import LinearisedPosterior, Posterior
+from coldpac_utils.weights.gaussian import TEMPERINGS
+from coldpac_utils.weights.noise import stream
+
+_FEWEST_ROWS = 20
+_MOSTLY = 0.5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnosis:
+    """What :func:`diagnose` returns. Print it to see the answer again.
+
+    Attributes:
+        table: Every curve and baseline, with :func:`sweep`'s columns. ``method`` is a predictive
+            or a baseline, and ``rows`` is the half of the held-out data: ``"choosing"`` or
+            ``"grading"``.
+        posterior: The posterior with the least NLL on the choosing rows. Its ``predict`` and
+            ``uncertainty`` default to the predictive that it was chosen with.
+    """
+
+    table: pd.DataFrame
+    posterior: Posterior
+    _answer: str
+
+    def plot(self) -> Figure:
+        """Draw each predictive's NLL on the grading rows against λ, beside the baselines."""
+        return plot_diagnosis(self.table)
+
+    def __repr__(self) -> str:
+        return self._answer
+
+
+def diagnose(
+    model: nn.Module,
+    train: Any,
+    held_out: Any,
+    likelihood: str = "classification",
+    structure: str = "kfac",
+    *,
+    subset: str | Iterable[str] | None = None,
+    output: Callable[[Any], Tensor] | None = None,
+    prior_var: float | Mapping[str, float] | str = "evidence",
+    noise_var: float | str = "residuals",
+    mc_samples: int | None = None,
+    metrics: Mapping[str, Callable[[Any, Any], float]] | None = None,
+    max_draws: int = 64,
+    seed: int = 0,
+    batch_size: int | None = None,
+) -> Diagnosis:
+    """Find out whether cooling the model's Laplace posterior helps, and print the answer.
+
+    It fits the posterior on `train`, finds a range of λ, and tries both temperings with both
+    predictives. A random half of `held_out` makes every choice, by the NLL. The other half grades
+    them against λ = 1, the MAP and temperature scaling. These are estimates, not certificates.
+
+    The arguments that are not listed here are those of :func:`fit` and :func:`sweep`.
+
+    Args:
+        train: The examples that the model was trained on, in any form that :func:`fit` takes.
+        held_out: Examples that it has not seen.
+        max_draws: The most draws at one λ. It takes fewer where they suffice.
+    """
+    own, max_draws = checked_metrics(metrics), whole("max_draws", max_draws, least=4)
+    generator, hashes = stream(seed, "halves"), list[np.ndarray]()
+    with isolated():
+        given = Reading.of(held_out, "held_out").kept(lambda x, _: hashes.append(row_hashes(x)))
+    if len(given) < _FEWEST_ROWS:
+        raise ValueError(
+            f"held_out has {len(given)} rows, and half must choose while half grade. Give at "
+            f"least {_FEWEST_ROWS}, and for a clear answer several hundred."
+        )
+    posterior = fit(
+        model,
+        train,
+        likelihood,
+        structure,
+        prior_var=prior_var,
+        noise_var=noise_var,
+        mc_samples=mc_samples,
+        seed=seed,
+        batch_size=batch_size,
+        subset=subset,
+        output=output,
+    )
+    seen = posterior.history.tuned_on
+    if seen is not None and np.isin(np.concatenate(hashes), seen).mean() > _MOSTLY:
+        warn(
+            "Most inputs in held_out are in train too. Unless they repeat by chance, the answer will favour the cold."
+        )
+    with isolated():
+        batches = checked_examples(posterior.network, given, "held_out")
+        short, batches = on_features(posterior, batches, batch_size)
+        halves = torch.randperm(len(batches), generator=generator).tensor_split(2)
+        choosing, grading = (
+            Curves(short, batches.subset(half.sort().values), max_draws, seed, batch_size, own)
+            for half in halves
+        )
+        for tempering in TEMPERINGS:
+            grading.measure(tempering, choosing.explore(tempering))
+        baselines = {curves: _baselines(choosing, curves) for curves in (choosing, grading)}
+    named = {"choosing": choosing, "grading": grading}
+    table = pd.DataFrame(row for name, c in named.items() for row in _rows(name, c, baselines[c]))
+    best = choosing.best()
+    chosen = posterior.at(best.lam, tempering=best.tempering)
+    if best.predictive == "linearised":
+        chosen = LinearisedPosterior(**vars(chosen))
+    of_grading = {"the MAP" if name == "MAP" else name: s for name, s in baselines[grading].items()}
+    found = Diagnosis(table, chosen, answer(choosing, grading, of_grading))
+    print(found)
+    return found
+
+
+def _baselines(choosing: Curves, curves: Curves) -> dict[str, Score]:
+    """The trained network as it is, and with one number refitted on the choosing rows."""
+    likelihood, outputs = choosing.posterior.network.likelihood, choosing.outputs.cpu().double()
+    if isinstance(likelihood, Gaussian):
+        noise = Gaussian(float((outputs - choosing.y.cpu()).square().mean()))
+        return {"MAP": curves.map, "a refitted noise": curves.of_one_network(noise, curves.outputs)}
+    temperature = temperature_scaler(outputs.softmax(1).numpy(), choosing.y.cpu().numpy())[1]
+    scaled = curves.of_one_network(likelihood, curves.outputs / temperature)
+    return {"MAP": curves.map, "temperature scaling": scaled}
+
+
+def _rows(name: str, curves: Curves, baselines: dict[str, Score]) -> Iterable[dict[str, Any]]:
+    for (predictive, tempering, lam), score in sorted(curves.scores.items()):
+        kl = curves.posterior.at(lam, tempering=tempering).kl()
+        yield {
+            "rows": name,
+            "method": predictive,
+            "tempering": tempering,
+            "lam": lam,
+            "kl": kl,
+        } | score.row
+    for method, score in baselines.items():
+        yield {"rows": name, "method": method.removeprefix("a ")} | score.row

@@ -1,0 +1,74 @@
+"""Chooses which of a model's parameters are random."""
+
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+
+import torch
+from torch import nn
+
+from coldpac_utils.network.batches import Batches, first_rows
+from coldpac_utils.network.behaviour import checked_inputs
+from coldpac_utils.network.copying import plain_name
+from coldpac_utils.network.network import Network
+
+LAST_LAYER = "last_layer"
+Subset = str | Iterable[str] | None
+
+
+def _matching(model: nn.Module, subset: str | Iterable[str]) -> list[str]:
+    patterns = (
+        [subset] if isinstance(subset, str) or not isinstance(subset, Iterable) else [*subset]
+    )
+    if not patterns or not all(isinstance(pattern, str) for pattern in patterns):
+        raise TypeError(
+            f'subset must be "{LAST_LAYER}", or patterns of parameter names such as ["*lora_*"].'
+        )
+    names, found = [name for name, _ in model.named_parameters()], []
+    for pattern in patterns:
+        if not (matches := [name for name in names if fnmatchcase(name, plain_name(pattern))]):
+            raise ValueError(
+                f"The pattern {pattern!r} in subset matches no parameter's whole name. The last "
+                f"names are {', '.join(names[-4:])}; a * stands for any characters."
+            )
+        found += matches
+    return found
+
+
+def _last_layer(network: Network, batches: Batches) -> list[str]:
+    """The last module to run that has parameters of its own. It need not be the last defined."""
+    names = {id(weight): name for name, weight in network.model.named_parameters()}
+    trial = network.around(network.model, names.values())
+    trial.probed = {"behaviour"}  # That is checked afterwards, for the weights that are chosen.
+    x, ran = first_rows(checked_inputs(trial, batches, "data").probe, 2), list[nn.Module]()
+    trial = trial.holding()
+    for module in trial.model.modules():
+        if not isinstance(module, torch.jit.ScriptModule):
+            module.register_forward_pre_hook(lambda module, _: ran.append(module))
+    trial(x)
+    layers = [module for module in ran if list(module.parameters(recurse=False))]
+    if not layers:
+        raise ValueError(
+            "The model calls no layer that we can see. Give subset as patterns of parameter names."
+        )
+    own = set(map(id, layers[-1].parameters()))
+    return [name for name, weight in trial.model.named_parameters() if id(weight) in own]
+
+
+def choose_random(network: Network, subset: Subset, examples: Callable[[], Batches]) -> None:
+    """Set the names of a new network. Without `subset`, they are the trainable parameters.
+
+    Reading the `examples` may take long, so a wrong pattern is refused without them.
+    """
+    parameters = dict(network.model.named_parameters())
+    if subset is None:
+        chosen = [name for name, weight in parameters.items() if weight.requires_grad]
+    elif isinstance(subset, str) and subset == LAST_LAYER and parameters:
+        chosen = _last_layer(network, examples())
+    else:
+        chosen = _matching(network.model, subset)
+    for name, weight in parameters.items():
+        weight.requires_grad_(
+            name in chosen and (weight.is_floating_point() or weight.is_complex())
+        )
+    # Some models keep an empty parameter to know their device.
+    network.names = tuple(n for n, w in parameters.items() if w.requires_grad and w.numel())

@@ -1,0 +1,97 @@
+"""Turns the user's model and examples into the checked problem that a fit works on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from coldpac_utils.checks import one_of
+from coldpac_utils.guest import warn
+from coldpac_utils.network.batches import Batches
+from coldpac_utils.network.behaviour import check_weights, checked_examples
+from coldpac_utils.network.copying import plain_name, private_copy
+from coldpac_utils.network.frozen import shortened
+from coldpac_utils.network.gradient_check import check_gradients
+from coldpac_utils.network.likelihoods import Likelihood
+from coldpac_utils.network.network import Network, Output, flatten
+from coldpac_utils.network.subset import Subset, choose_random
+from coldpac_utils.posteriors import history as histories
+from coldpac_utils.posteriors.history import History
+
+
+def network_of(
+    model: nn.Module,
+    likelihood: Likelihood,
+    subset: Subset,
+    output: Output | None,
+    examples: Callable[[], Batches],
+) -> Network:
+    """A checked copy of the model, whose random weights are chosen."""
+    network = Network(private_copy(model), likelihood, (), output)
+    choose_random(network, subset, examples)
+    check_weights(network)
+    return network
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`short` gives the same outputs on `batches` as `network` does on the user's examples."""
+
+    network: Network
+    short: Network
+    batches: Batches
+    prior_mean: Tensor
+    history: History
+
+    @classmethod
+    def of(
+        cls,
+        model: nn.Module,
+        network: Network,
+        examples: Callable[[], Batches],
+        prior_mean: str | nn.Module,
+        batch_size: int | None = None,
+    ) -> Self:
+        """`network` must have been copied from `model`."""
+        mean = flatten(network.weights().values())
+        centre = _prior_mean(prior_mean, network, mean)
+        batches = checked_examples(network, examples())
+        history = replace(
+            histories.history_of(mean, centre),
+            derived_by_eval=histories.derived_by_eval(model, network),
+            trained_here=histories.trained_here(model, network, centre),
+        )
+        if history.derived_by_eval:
+            warn(
+                f"model.eval() computes {history.derived_by_eval} from the trained weights, so "
+                "draws do not move them. Turn off the merging of adapters, or such caching."
+            )
+        if isinstance(prior_mean, nn.Module):
+            history = replace(
+                history,
+                unlike_prior_module=histories.unlike_prior_module(
+                    prior_mean, network, batches.probe
+                ),
+                shared_with_prior=histories.shared_with_prior(model, prior_mean, network),
+            )
+        short, batches = shortened(network, batches, batch_size)
+        check_gradients(short, batches.probe)
+        return cls(network, short, batches, centre, history)
+
+
+def _prior_mean(prior_mean: Any, network: Network, mean: Tensor) -> Tensor:
+    if not isinstance(prior_mean, nn.Module):
+        one_of("prior_mean, if not a module,", prior_mean, ("zero", "map"))
+        return mean if prior_mean == "map" else torch.zeros_like(mean)
+    theirs = {plain_name(name): weight for name, weight in prior_mean.named_parameters()}
+    for name, weight in network.weights().items():
+        if name not in theirs or theirs[name].shape != weight.shape:
+            raise ValueError(
+                f"prior_mean has no parameter {name!r} of shape {tuple(weight.shape)}: give a "
+                "module of the model's architecture."
+            )
+        if not theirs[name].isfinite().all():
+            raise ValueError(f"prior_mean has NaN or infinite weights in {name!r}.")
+    return flatten(theirs[name].to(mean) for name in network.names)
