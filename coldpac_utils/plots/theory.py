@@ -27,6 +27,23 @@ def tempering(weights: ArrayLike, prior: ArrayLike, posteriors: Curves) -> Figur
     return figure
 
 
+def two_temperings(
+    lams: ArrayLike, directions: Mapping[str, Mapping[str, tuple[ArrayLike, ArrayLike]]]
+) -> Figure:
+    """Draw a column for each direction, with each tempering's (variance, KL) in its two rows."""
+    figure, axes = panels(2, len(directions), width=6.5, height=2.2, sharex=True, sharey="row")
+    for (top, bottom), (title, temperings) in zip(axes.T, directions.items(), strict=True):
+        _draw(top, lams, {name: variance for name, (variance, _) in temperings.items()})
+        _draw(bottom, lams, {name: kl for name, (_, kl) in temperings.items()})
+        top.set(title=title, yscale="log")
+        lam_axis(top, label=False)
+        lam_axis(bottom)
+    axes[0, 0].set_ylabel("variance / prior's")
+    axes[1, 0].set_ylabel("KL of narrowing, nats")
+    _legend_below(figure, axes[0, 0], columns=2)
+    return figure
+
+
 def best_lam(lams: ArrayLike, bounds: Curves, complexities: Curves) -> Figure:
     """Draw Catoni's bound against λ, and the complexity at which each λ is the best."""
     figure, [[left, right]] = panels(1, 2, height=3.1)

@@ -30,6 +30,13 @@ def test_best_lam_marks_the_minimum_of_every_bound():
     assert dots(left) == [(0.1, 1), (10, 1)] and curves(right)["c"] == [4, 5, 6]
 
 
+def test_two_temperings_puts_variances_above_kls_and_a_direction_in_each_column():
+    directions = {"curved": {"a": ([3, 2, 1], [4, 5, 6])}, "flat": {"a": ([1, 1, 1], [0, 0, 0])}}
+    axes = theory.two_temperings(LAMS, directions).axes
+    assert [curves(ax)["a"] for ax in axes] == [[3, 2, 1], [1, 1, 1], [4, 5, 6], [0, 0, 0]]
+    assert [ax.get_title() for ax in axes[:2]] == ["curved", "flat"]
+
+
 def test_coverage_is_measured_from_the_true_risk():
     trials = pd.DataFrame({"true risk": [10.0, 20.0], "bound": [9.0, 23.0]})
     [ax] = theory.coverage(trials, {"Bound": "bound"}).axes
