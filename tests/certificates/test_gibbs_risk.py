@@ -17,15 +17,15 @@ from coldpac_utils.predictives.per_example import PerExampleNoise, WholeDraws
 def test_per_example_noise_has_the_distribution_of_whole_draws(name, structure, device):
     model, x, y = case(name, device=device)
     posterior = cp.fit(model, (x, y), structure=structure, prior_var=0.3).at(3)
-    network, copies = posterior.network.holding(), x[:1, None].repeat_interleave(20_000, 0)
+    network, copies = posterior.network.holding(), x[:1].repeat_interleave(20_000, 0)
     generator = torch.Generator(device).manual_seed(0)
     with isolated():
         local = with_exact_layers(
             network,
             x,
             lambda layers: PerExampleNoise(posterior.weights, network, layers)(copies, generator),
-        )[:, 0]
-        whole = WholeDraws(posterior.weights, network)(copies, generator)[:, 0]
+        )
+        whole = WholeDraws(posterior.weights, network, 1)(copies, generator)
     spread = whole.std(0)
     assert ((local.mean(0) - whole.mean(0)) / spread).abs().max() < 0.04
     assert ((local.T.cov() - whole.T.cov()) / spread.outer(spread)).abs().max() < 0.08
