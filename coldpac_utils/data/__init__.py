@@ -3,6 +3,7 @@
 from coldpac_utils.data.download import DataUnavailable
 from coldpac_utils.data.identity import Identity, identify, is_local
 from coldpac_utils.data.images import IMAGES, Images, load_images
+from coldpac_utils.data.sentences import load_sentences
 from coldpac_utils.data.splits import Scaler, split_rows
 from coldpac_utils.data.tables import TABLES, Table, load_table
 
@@ -17,6 +18,7 @@ __all__ = [
     "identify",
     "is_local",
     "load_images",
+    "load_sentences",
     "load_table",
     "split_rows",
 ]

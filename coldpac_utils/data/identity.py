@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from coldpac_utils.data.images import IMAGES, has_images, load_images
+from coldpac_utils.data.sentences import SENTENCES, has_sentences, load_sentences
 from coldpac_utils.data.tables import load_table, table_path
 
 
@@ -15,10 +16,14 @@ class Identity(NamedTuple):
 
 def is_local(name: str) -> bool:
     """Say whether a set can be loaded without a download."""
+    if name in SENTENCES:
+        return has_sentences(name)
     return has_images(name) if name in IMAGES else table_path(name).exists()
 
 
 def identify(name: str) -> Identity:
     """Return the identity of a set, downloading it if it is not local."""
+    if name in SENTENCES:
+        return Identity(load_sentences(name).fingerprint, "")
     loaded = load_images(name) if name in IMAGES else load_table(name)
     return Identity(loaded.fingerprint, loaded.note)

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from coldpac_utils.experiments.certificate_table import write_certificates
 from coldpac_utils.experiments.parameters import validate
 from coldpac_utils.experiments.studies import STUDIES
 from coldpac_utils.files import shipped_folder, store_folder
@@ -52,9 +53,8 @@ def ship(
     ]
     for folder in superseded:
         discard(folder)
-    for experiment in {unit.experiment for unit in chosen}:
-        if experiment.after_shipping:
-            experiment.after_shipping(shipped.folder)
+    if any(unit.experiment.certified_units() for unit in chosen):
+        write_certificates()
     report(f"{len(chosen)} units are in {shipped.folder}; {len(superseded)} old ones were removed")
 
 

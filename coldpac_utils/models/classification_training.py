@@ -114,7 +114,7 @@ class _Trainer:
         self.loss_sum += loss.detach()
 
     def _compile(self, rows: Tensor) -> None:
-        """Fuse the elementwise steps, on which a Fixup network otherwise spends most of its time."""
+        """Fuse the elementwise steps, which otherwise take most of a Fixup network's time."""
         try:
             self.forward = torch.compile(self.model, dynamic=False)
             self.step(rows)

@@ -19,7 +19,7 @@ def library(name: str) -> Any:
         return import_quietly(name)
     except ImportError as error:
         raise ImportError(
-            f"Pretrained models need {name}. Install it with: pip install -e '.[pretrained]'"
+            f"Pretrained models need {name}. In coldpac's folder, run: pip install '.[pretrained]'"
         ) from error
 
 
@@ -44,3 +44,8 @@ def image_features(model: nn.Module, images: np.ndarray, pixels: int) -> Tensor:
     x = nn.functional.interpolate(x, pixels, mode="bicubic").clamp(0, 1)
     x = (x - x.new_tensor(_MEAN)[:, None, None]) / x.new_tensor(_DEVIATION)[:, None, None]
     return model(pixel_values=x).pooler_output
+
+
+def of_length(features: Tensor, length: float) -> Tensor:
+    """Scale each row alone, so that no statistic of the sample enters the predictor."""
+    return length * nn.functional.normalize(features, dim=1)

@@ -85,7 +85,7 @@ class Study:
         cheap_dataset: Packaged data on which a stored unit takes seconds, for `verify`.
         shipped_units: Lists the units whose results belong in ``book/results``.
         profiles: What its ``profile`` parameter may name.
-        after_shipping: Writes any further file, given the folder of shipped results.
+        certified_units: Lists the shipped units whose rows belong in ``certificates.csv``.
         agreement: What `verify` must know of its tables to compare two runs.
     """
 
@@ -95,7 +95,7 @@ class Study:
     cheap_dataset: str
     shipped_units: Callable[[], Sequence["Unit"]] = field(repr=False)
     profiles: tuple[str, ...] = ("quick", "cpu", "paper")
-    after_shipping: Callable[[Path], None] | None = field(default=None, repr=False)
+    certified_units: Callable[[], Sequence["Unit"]] = field(default=list, repr=False)
     agreement: Agreement = field(default_factory=Agreement, repr=False)
 
     def __str__(self) -> str:

@@ -1,22 +1,90 @@
-"""Certificates for pretrained models as units of work: the features, then a head on them."""
+"""Certificates for pretrained models as units of work: a head on cached features, or adapters."""
 
-from coldpac_utils.runs import Stage, Study, Unit, deferred
+from collections.abc import Sequence
+
+from coldpac_utils import data
+from coldpac_utils.experiments.pretrained.protocol import PROFILES, ROUTES, Profile
+from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
+from coldpac_utils.runs.comparison import Agreement
+from coldpac_utils.runs.executors import is_shipped, read_shipped, recompute_requested
 
 STAGES = {
-    "features": Stage(deferred(f"{__name__}.features:images"), version=1, survives_edits=True),
+    "features": Stage(deferred(f"{__name__}.features:compute"), version=1, survives_edits=True),
+    "head": Stage(deferred(f"{__name__}.compute:head"), version=1),
+    "adapters": Stage(deferred(f"{__name__}.compute:adapters"), version=1),
 }
 
 
-def features_unit(study: str, dataset: str) -> Unit:
-    """The backbone's output for every image. No seed has a part in it."""
-    config = {"study": study, "backbone": "facebook/dinov2-small", "pixels": 224}
-    return Unit(STUDY, "features", dataset, 0, config)
+def _study_units(profile: Profile, study: str, seeds: Sequence[int], partial: bool) -> list[Unit]:
+    dataset, found = f"{study}_partial" if partial else study, []
+    for name, route in ROUTES[study].items():
+        config = {"study": study, "route": name, **route.backbone, **route.training}
+        config["passes"] *= profile.more_draws
+        if config.get("blocks"):
+            found += [Unit(STUDY, "adapters", dataset, seed, config) for seed in seeds]
+            continue
+        # No seed has a part in the features, so all seeds share them.
+        features = Unit(STUDY, "features", dataset, 0, {"study": study, **route.backbone})
+        heads = (Unit(STUDY, "head", dataset, seed, config, (features,)) for seed in seeds)
+        found += [features, *heads]
+    return found
+
+
+def _may_be_partial(profile: Profile, study: str) -> bool:
+    return profile.partial_sets and f"{study}_partial" in data.IMAGES
+
+
+def units(
+    profile: str = "cpu", datasets: Sequence[str] | None = None, seeds: Sequence[int] | None = None
+) -> list[Unit]:
+    """Return the units of a profile, for its own data sets and seeds unless others are given.
+
+    A partial copy stands in for its set where the profile allows it, and either the copy is in the
+    data folder or the book ships all that is asked of it.
+    """
+    scale, found = PROFILES[profile], []
+    for study in datasets or scale.studies:
+        own = _study_units(scale, study, seeds or scale.seeds, _may_be_partial(scale, study))
+        shipped = not recompute_requested() and all(map(is_shipped, own))
+        if not (shipped or data.is_local(own[0].dataset)):
+            own = _study_units(scale, study, seeds or scale.seeds, False)
+        found += own
+    return found
+
+
+def _stored_units() -> list[Unit]:
+    scale = PROFILES["cpu"]
+    return [
+        unit
+        for study in scale.studies
+        for unit in _study_units(scale, study, scale.seeds, _may_be_partial(scale, study))
+    ]
+
+
+def certified_units() -> list[Unit]:
+    return [unit for unit in _stored_units() if unit.stage != "features"]
+
+
+def shipped_units() -> list[Unit]:
+    """Return all that belongs in book/results: `cpu`, and `quick` for `coldpac verify`."""
+    return units("quick") + _stored_units()
+
+
+def stored_results() -> Results:
+    """Read the run that comes with the book. Unlike `run`, this never computes anything."""
+    return read_shipped(_stored_units())
 
 
 STUDY = Study(
     name="pretrained",
     stages=STAGES,
-    datasets=("cifar10", "cifar100"),
+    datasets=tuple(ROUTES),
     cheap_dataset="digits",
-    shipped_units=list,
+    shipped_units=shipped_units,
+    certified_units=certified_units,
+    agreement=Agreement(
+        scales=("lam",),
+        rates={"empirical": "n", "test_error": "test_rows"},
+        bounds={"bound": "empirical"},
+    ),
 )

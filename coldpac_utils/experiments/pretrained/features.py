@@ -1,33 +1,66 @@
 """Runs a frozen backbone once over a data set. The cache keeps its outputs for every later run."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 import torch
+from torch import Tensor, nn
 
 from coldpac_utils.data import load_images
+from coldpac_utils.experiments.pretrained.inputs import sentence_loaders
+from coldpac_utils.experiments.pretrained.protocol import STAND_IN
 from coldpac_utils.models import pretrained
+from coldpac_utils.models.features import Features
+from coldpac_utils.models.sentences import pooled
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.progress import progress
 from coldpac_utils.runs.units import Context, Output, Unit
 
 
-def images(unit: Unit, context: Context) -> Output:
-    """Computed in float32 and kept in float16. That rounding is a fixed part of the predictor."""
-    data, model = load_images(unit.dataset), pretrained.backbone(unit.config["backbone"])
-    digest, rows = pretrained.weights_digest(model), 8 if context.device == "cpu" else 250
-    model.to(context.device)
-    features = {}
-    with isolated():
-        for split, x in (("train", data.x_train), ("test", data.x_test)):
-            parts = [
-                pretrained.image_features(model, x[at : at + rows], unit.config["pixels"]).half()
-                for at in progress(range(0, len(x), rows), f"{split} features", "batch")
-            ]
-            features[split] = torch.cat(parts).cpu()
-    summary = {
-        "study": unit.config["study"],
+def _of_images(unit: Unit, model: nn.Module, device: str) -> Iterator[tuple[str, Tensor]]:
+    data, rows = load_images(unit.dataset), 8 if device == "cpu" else 250
+    for split, x in (("train", data.x_train), ("test", data.x_test)):
+        parts = [
+            pretrained.image_features(model, x[at : at + rows], unit.config["pixels"])
+            for at in progress(range(0, len(x), rows), f"{split} features", "batch")
+        ]
+        yield split, torch.cat(parts)
+
+
+def _of_sentences(unit: Unit, model: nn.Module, device: str) -> Iterator[tuple[str, Tensor]]:
+    for split, loader in sentence_loaders(unit).items():
+        parts = [
+            pooled(model, **{name: x.to(device) for name, x in batch.items() if name != "labels"})
+            for batch in progress(loader, f"{split} features", "batch")
+        ]
+        yield split, torch.cat(parts)
+
+
+def _standing_in(unit: Unit, model: nn.Module, device: str) -> Iterator[tuple[str, Tensor]]:
+    data, edges = load_images(unit.dataset), Features(edge_grid=3, pixel_grid=4)
+    for split, x in (("train", data.x_train), ("test", data.x_test)):
+        yield split, edges(torch.tensor(x).permute(0, 3, 1, 2))
+
+
+def described(unit: Unit, model: nn.Module) -> dict[str, object]:
+    """Which backbone this was, for a table."""
+    return {
         "backbone": unit.config["backbone"],
-        "digest": digest,
+        "digest": pretrained.weights_digest(model),
         "frozen_weights": sum(weight.numel() for weight in model.parameters()),
-        "width": features["train"].shape[1],
     }
+
+
+def compute(unit: Unit, context: Context) -> Output:
+    """Computed in float32 and kept in float16. That rounding is a fixed part of the predictor."""
+    if unit.config["backbone"] == STAND_IN:
+        model, extract = nn.Module(), _standing_in
+    else:
+        model = pretrained.backbone(unit.config["backbone"])
+        extract = _of_sentences if "prompt" in unit.config else _of_images
+    summary = {"study": unit.config["study"], **described(unit, model)}
+    with isolated():
+        found = extract(unit, model.to(context.device), context.device)
+        features = {split: x.half().cpu() for split, x in found}
+    summary["width"] = features["train"].shape[1]
     return Output({"backbones": pd.DataFrame([summary])}, features)

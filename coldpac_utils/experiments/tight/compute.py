@@ -12,13 +12,14 @@ from torch import Tensor, nn
 import coldpac_utils as cp
 from coldpac_utils.certificates.gibbs_risk import gibbs_error
 from coldpac_utils.data import load_images, split_rows
+from coldpac_utils.experiments.certifying import Certifier, labelled
 from coldpac_utils.experiments.tight import protocol
 from coldpac_utils.models.classification_training import Recipe, train_classifier
 from coldpac_utils.models.features import Features
 from coldpac_utils.models.mlp import mlp
 from coldpac_utils.models.seeding import seeded
 from coldpac_utils.network.isolation import isolated
-from coldpac_utils.runs.units import Context, Output, Unit, digest
+from coldpac_utils.runs.units import Context, Output, Unit
 
 Pair = tuple[Tensor, Tensor]
 # This recipe was fixed before it met any data. Tuning it would use up spare bits of the code.
@@ -92,37 +93,17 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
     posterior = cp.fit_for_bound(
         setting.model, sample, **options, untrained=not config["prior_tenths"], seed=seed
     )
-    # Each route has a stream of its own, which nothing that chose the route has seen.
-    fresh = int(digest(unit.recipe())[:12], 16)
-
-    def certified(candidate: cp.Posterior, passes: int, number: int) -> dict[str, float]:
-        found = cp.certify(
-            candidate,
-            sample,
-            **setting.declared,
-            delta=protocol.DELTA,
-            mc_delta=protocol.MC_DELTA,
-            choices=choices,
-            draws=passes * n,
-            seed=fresh + number,
-        )
-        return found.as_row() | {"choices": float(found.choices)}  # It may not fit in 64 bits.
-
-    tables = {}
+    paid = {"delta": protocol.DELTA, "mc_delta": protocol.MC_DELTA, "choices": choices}
+    certifier, tables = Certifier(unit, sample, n, setting.declared | paid), {}
     with isolated():
         if config["curve"]:
-            tables["curve"] = curve = pd.DataFrame(
-                _terms(posterior.at(lam), n) | certified(posterior.at(lam), 1, number)
-                for number, lam in enumerate(protocol.LAMS, 2)
-            )
-            posterior = posterior.at(protocol.LAMS[int(curve.bound.argmin())])
+            tables["curve"], posterior = certifier.curve(posterior, protocol.LAMS)
         row = {
             "classes": config["classes"],
             "prior": "learned" if config["prior_tenths"] else "data-free",
             "structure": config["structure"],
             "weights": posterior.size,
-            **_terms(posterior, n),
-            **certified(posterior, config["passes"], 0),
+            **certifier.row(posterior, config["passes"], 0),
             "mean_error": _errors(posterior, sample) / n,
             "test_error": gibbs_error(posterior, *setting.test, seed=seed, passes=2),
             "test_rows": len(setting.test[1]),
@@ -132,15 +113,7 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
             row["holdout"] = cp.bounds.holdout(
                 _errors(prior, sample), n, delta=protocol.DELTA / choices
             )
-            own = certified(prior, config["passes"], 1)
+            own = certifier.row(prior, config["passes"], 1)
             row |= {"prior_empirical": own["empirical"], "prior_bound": own["bound"]}
     tables["certificates"] = pd.DataFrame([row])
-    labels = {name: config[name] for name in ("study", "route")}
-    return {name: table.assign(**labels)[[*labels, *table]] for name, table in tables.items()}
-
-
-def _terms(posterior: cp.Posterior, n: int) -> dict[str, float]:
-    """`noise_nll` is tr(HΣ)/2n: what the noise adds to the mean NLL, to second order."""
-    lam = posterior.lam
-    trace = sum(block.total(block.curvature * block.variance(lam)) for block in posterior.blocks)
-    return {"lam": lam, "mean_kl": posterior.mean_kl(), "noise_nll": trace / (2 * n)}
+    return labelled(tables, unit)

@@ -1,0 +1,29 @@
+"""A unit's sentences, as the encoder takes them."""
+
+import pandas as pd
+from torch.utils.data import DataLoader
+
+from coldpac_utils.data import load_sentences
+from coldpac_utils.experiments.pretrained.protocol import WORD_BITS
+from coldpac_utils.models.sentences import sentence_loader, tokeniser
+from coldpac_utils.runs.units import Unit
+
+
+def sentence_splits(dataset: str) -> dict[str, pd.DataFrame]:
+    """The training sentences, each once, and the test ones. Both are in order of length."""
+    data = load_sentences(dataset)
+    splits = {"train": data.train.drop_duplicates("text"), "test": data.test}
+    return {
+        split: rows.sort_values("text", key=lambda texts: texts.str.count(" "), kind="stable")
+        for split, rows in splits.items()
+    }
+
+
+def sentence_loaders(unit: Unit) -> dict[str, DataLoader]:
+    tokens, prompt = tokeniser(unit.config["backbone"]), unit.config["prompt"]
+    if not all(tokens.get_vocab().get(word, 2**WORD_BITS) < 2**WORD_BITS for word in prompt):
+        raise ValueError(f"The code pays only for words in the backbone's vocabulary: {prompt}")
+    return {
+        split: sentence_loader(tokens, rows.text.tolist(), rows.label.tolist(), prompt)
+        for split, rows in sentence_splits(unit.dataset).items()
+    }

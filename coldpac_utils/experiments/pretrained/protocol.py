@@ -1,0 +1,98 @@
+"""The pretrained backbones, the routes to a certificate on each, and the code that pays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from coldpac_utils.bounds.codes import choices_for_index
+
+DELTA, MC_DELTA = 0.035, 0.01
+LAMS = (2**-10, 2**-7, *(2.0**k for k in range(-5, 3)), 16.0, 128.0)
+
+DINOV2, DISTILBERT = "facebook/dinov2-small", "distilbert/distilbert-base-uncased"
+# The quick profile needs no download, so fixed edge histograms stand in for a backbone.
+STAND_IN = "stand-in: fixed edge features"
+PRETRAINED_ON = {
+    DINOV2: "LVD-142M",
+    DISTILBERT: "English Wikipedia and BookCorpus",
+    STAND_IN: None,
+}
+
+# Each option is a whole number below 2**bits, and a route pays for all its values. A prompt's
+# word is one of a vocabulary of under 2**15, and one more bit says that another word follows.
+IMAGE_BITS = {"length": 6, "pixels": 9}
+SENTENCE_BITS = {"length": 6, "blocks": 3}
+ADAPTER_BITS = {"rank": 4, "halvings": 3}  # paid where `blocks` is not zero
+WORD_BITS = 15
+
+# Published certificates on the error with a pretrained prior. None was found for SST-2.
+PUBLISHED = {
+    "cifar10": {"Lotfi et al.": 0.351, "Akinwande et al.": 0.086},
+    "cifar100": {"Lotfi et al.": 0.813},
+}
+
+
+def code_bits(options: Mapping[str, Any]) -> int:
+    """The length of the code word for a route's options and its backbone's."""
+    widths, bits = dict(IMAGE_BITS), 0
+    if "prompt" in options:
+        widths = SENTENCE_BITS | (ADAPTER_BITS if options["blocks"] else {})
+        bits = (WORD_BITS + 1) * len(options["prompt"]) + 1
+    for name, width in widths.items():
+        if options[name] not in range(2**width):
+            raise ValueError(
+                f"The code has no room for {name}={options[name]!r}, so nothing pays for it."
+            )
+    return bits + sum(widths.values())
+
+
+def choices(options: Mapping[str, Any], seed: int) -> int:
+    """What a route and its seed count as. `certify` adds the prior variances."""
+    return 2 ** code_bits(options) * choices_for_index(seed + 1)
+
+
+@dataclass(frozen=True)
+class Route:
+    """`backbone` decides the frozen features, and `training` the rest.
+
+    In `training`, `length` is that of each feature vector, and `passes` over the sample give the
+    final draws. Adapters go in the last `blocks`, and their output is halved `halvings` times.
+    """
+
+    backbone: Mapping[str, Any]
+    training: Mapping[str, Any]
+
+
+_HEAD = {"length": 10, "epochs": 20, "batch_size": 250, "passes": 20}
+_IMAGES = {"backbone": DINOV2, "pixels": 224}
+_PLAIN = {"backbone": DISTILBERT, "prompt": []}
+_PROMPTED = {"backbone": DISTILBERT, "prompt": ["it", "was"]}
+_SENTENCE_HEAD = _HEAD | {"blocks": 0, "passes": 100}
+_ADAPTERS = {"blocks": 1, "rank": 4, "halvings": 3, "epochs": 4, "batch_size": 32, "passes": 4}
+
+ROUTES = {
+    "digits": {"head": Route({"backbone": STAND_IN, "pixels": 8}, _HEAD | {"passes": 2})},
+    "cifar10": {"head": Route(_IMAGES, _HEAD)},
+    "cifar100": {"head": Route(_IMAGES, _HEAD)},
+    "sst2": {
+        "head": Route(_PLAIN, _SENTENCE_HEAD),
+        "prompted_head": Route(_PROMPTED, _SENTENCE_HEAD),
+        "prompted_lora": Route(_PROMPTED, _HEAD | _ADAPTERS),
+    },
+}
+
+
+@dataclass(frozen=True)
+class Profile:
+    studies: tuple[str, ...]
+    seeds: tuple[int, ...] = (0,)
+    more_draws: int = 1
+    partial_sets: bool = True
+
+
+_REAL = ("cifar10", "cifar100", "sst2")
+PROFILES = {
+    "quick": Profile(("digits",)),
+    "cpu": Profile(_REAL),
+    "paper": Profile(_REAL, seeds=(0, 1, 2, 3, 4), more_draws=10, partial_sets=False),
+}
