@@ -1,12 +1,14 @@
 """Compares settings on the grading rows, and puts the result in a few plain lines."""
 
 import math
+import re
 import textwrap
 from typing import NamedTuple, Self
 
 from coldpac_utils.diagnosis.curves import PREDICTIVES, Curves, Score, Setting
 
 _TEMPERED = {"likelihood": "the likelihood", "posterior": "the whole posterior"}
+_INVISIBLE = 0.0005  # A gap of fewer nats would be printed as zero.
 
 
 class Gain(NamedTuple):
@@ -26,7 +28,7 @@ class Gain(NamedTuple):
 
     @property
     def is_clear(self) -> bool:
-        return abs(self.nats) > self.noise or math.isinf(self.nats)
+        return abs(self.nats) > max(self.noise, _INVISIBLE) or math.isinf(self.nats)
 
     def __str__(self) -> str:
         return f"{abs(self.nats):.3f} ± {self.noise:.3f}"
@@ -34,7 +36,8 @@ class Gain(NamedTuple):
 
 def _where(setting: Setting) -> str:
     tempered = "" if setting.lam == 1 else f", tempering {_TEMPERED[setting.tempering]}"
-    return f"λ = {setting.lam:.3g}{tempered}"
+    shown = f"{setting.lam:,.0f}" if 100 <= setting.lam <= 10_000 else f"{setting.lam:.3g}"
+    return f"λ = {shown}{tempered}"
 
 
 def _effect(predictive: str, choosing: Curves, grading: Curves) -> str:
@@ -56,6 +59,8 @@ def _effect(predictive: str, choosing: Curves, grading: Curves) -> str:
 
 def _against(name: str, score: Score, baseline: Score) -> str:
     gain = Gain.of(score, baseline)
+    if abs(gain.nats) < _INVISIBLE:
+        return f"It scores the same as {name}."
     verdict = "beats" if gain.nats > 0 else "is worse than"
     if not gain.is_clear:
         return f"It is within noise of {name} ({baseline.nll:.3f}; they differ by {gain})."
@@ -69,8 +74,9 @@ def _plateau(choosing: Curves, grading: Curves) -> list[str]:
     if (gain := Gain.of(grading.map, coldest)).nats < 0 or not gain.is_clear:
         return []
     return [
-        f"Tempering only the likelihood never reaches the MAP: its sampled NLL is {coldest.nll:.3f} "
-        "at the cold end, since directions without curvature keep the prior's noise."
+        f"Tempering only the likelihood never reaches the MAP: its sampled NLL is "
+        f"{coldest.nll:.3f} at the cold end, since directions without curvature keep the "
+        "prior's noise."
     ]
 
 
@@ -81,9 +87,16 @@ def answer(choosing: Curves, grading: Curves, baselines: dict[str, Score]) -> st
     comparisons = " ".join(_against(name, score, baseline) for name, baseline in baselines.items())
     lines = [
         *(_effect(predictive, choosing, grading) for predictive in PREDICTIVES),
-        f"Best posterior: {best.predictive}, {_where(best)}, with an NLL of {score.nll:.3f}. {comparisons}",
+        f"Best posterior: {best.predictive}, {_where(best)}, with an NLL of {score.nll:.3f}. "
+        f"{comparisons}",
         *_plateau(choosing, grading),
         f"Chosen on {len(choosing.y):,} held-out rows and graded on the other {len(grading.y):,}. "
         "The ± is two standard errors, plus the bias of few draws.",
     ]
-    return "\n".join(textwrap.fill(line, 72, subsequent_indent="  ") for line in lines)
+    return "\n".join(map(_wrapped, lines))
+
+
+def _wrapped(line: str) -> str:
+    """Break a line anywhere but beside a sign."""
+    glued = re.sub(" ([=±]) ", "\N{NO-BREAK SPACE}\\1\N{NO-BREAK SPACE}", line)
+    return textwrap.fill(glued, 72, subsequent_indent="  ").replace("\N{NO-BREAK SPACE}", " ")

@@ -111,7 +111,8 @@ def diagnose(
     seen = posterior.history.tuned_on
     if seen is not None and np.isin(np.concatenate(hashes), seen).mean() > _MOSTLY:
         warn(
-            "Most inputs in held_out are in train too. Unless they repeat by chance, the answer will favour the cold."
+            "Most inputs in held_out are in train too. Unless they repeat by chance, the answer "
+            "will favour the cold."
         )
     with isolated():
         batches = checked_examples(posterior.network, given, "held_out")

@@ -5,6 +5,7 @@ import math
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from coldpac_utils.plots import style
 
@@ -78,6 +79,9 @@ def plot_diagnosis(table: pd.DataFrame) -> Figure:
     low, high = grading.nll.min(), max(grading[grading.lam == 1].nll.max(), baselines.nll.max())
     if low > 0 and high > 5 * low:
         axes[0].set(yscale="log", ylim=(low / 1.3, 2 * high))
+        axes[0].yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        axes[0].yaxis.set_major_formatter("{x:g}")
+        axes[0].yaxis.set_minor_formatter(NullFormatter())
     elif low < high < math.inf:
         axes[0].set_ylim(low - (high - low) / 5, 2 * high - low)
     axes[0].set_ylabel("NLL on the grading rows")

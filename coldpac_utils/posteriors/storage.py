@@ -177,7 +177,7 @@ def _check_left_out(model: nn.Module, left_out: Mapping[str, Any], path: Path) -
 
 
 def _history(description: dict[str, Any], tuned_on: Tensor | None, model: nn.Module) -> History:
-    facts = dict(description["history"], tuned_on=None if tuned_on is None else tuned_on.numpy())
+    facts = description["history"] | {"tuned_on": None if tuned_on is None else tuned_on.numpy()}
     changed = facts.pop("not_as_saved", [])
     if (saved := description.get("unregistered")) is not None:
         changed += [p for p, found in _unregistered_digests(model).items() if saved.get(p) != found]

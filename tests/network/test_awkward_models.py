@@ -208,7 +208,7 @@ def around_mlp(run, **parts):
         (around_mlp(lambda m, x: m.f(x - x.mean(0))), "the rest of the batch"),
         (around_mlp(lambda m, x: F.pad(m.f(x - x.mean(0)), (0, 1), value=-1e9)), "the batch"),
         (around_mlp(lambda m, x: m.f(x).argmax(1)), "returns torch.int64"),
-        (around_mlp(lambda m, x: {"logits": m.f(x)}), "returns a dict"),
+        (around_mlp(lambda m, x: {"scores": m.f(x)}), "returns a dict"),
         (around_mlp(lambda m, x, mask: m.f(x)), "missing 1 required positional argument: 'mask'"),
         (around_mlp(lambda m, x: m.f(x), lock=threading.Lock()), "cannot be copied.*lock"),
         (

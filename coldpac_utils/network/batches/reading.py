@@ -84,6 +84,7 @@ def as_inputs(values: Any, name: str, several: bool, first_row: int = 0) -> Inpu
 
 def _example(given: Any, name: str, labelled: bool, first_row: int | None = None) -> Example:
     """A loader's batch, which has a `first_row`, or else all the data."""
+    y: Any
     from_loader, start = first_row is not None, first_row or 0
     if isinstance(given, Mapping) and (LABELS in given or not labelled):
         x, y = given, given.get(LABELS)

@@ -91,14 +91,15 @@ def _as_module(network: Network, steps: list[Step]) -> fx.GraphModule:
     for number, (func, args, kwargs) in enumerate(steps[:-1]):
         if func is functional.linear and not kwargs and args[1:] in layers:
             nodes[number] = graph.call_module(layers[args[1:]], (node_of(args[0]),))
-        elif getattr(Tensor, func.__name__, None) is func:
-            nodes[number] = graph.call_method(func.__name__, *tree_map(node_of, (args, kwargs)))
+        elif getattr(Tensor, method := func.__name__, None) is func:
+            nodes[number] = graph.call_method(method, *tree_map(node_of, (args, kwargs)))
         else:
             nodes[number] = graph.call_function(func, *tree_map(node_of, (args, kwargs)))
     graph.output(node_of(steps[-1][1]))
     head = fx.GraphModule(network.model, graph)
-    for name, weight in network.weights().items():
-        if name not in dict(head.named_parameters()):  # An unused weight is random all the same.
+    for name, weight in network.model.named_parameters():
+        # An unused weight is random all the same.
+        if name in network.names and name not in dict(head.named_parameters()):
             path, _, attribute = name.rpartition(".")
             if path not in dict(head.named_modules()):
                 head.add_submodule(path, nn.Module())
