@@ -133,3 +133,40 @@ def test_a_version_1_file_of_a_compiled_model_still_opens():
     expected = cp.fit(model, (x, y), structure="diagonal").predict(x)
     for given in (mlp(), torch.compile(mlp())):
         torch.testing.assert_close(cp.load(path, given).predict(x), expected)
+
+
+@pytest.fixture
+def without_frozen(tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 3000), nn.Tanh(), nn.Linear(3000, 4), nn.BatchNorm1d(4))
+    model.append(nn.Linear(4, 3))
+    _, x, y = case("mlp", dtype=torch.float32)
+    model(x)
+    saved = cp.fit(model, (x, y), subset="last_layer")
+    saved.save(tmp_path / "p", include_frozen=False)
+    return saved, model, x, tmp_path / "p"
+
+
+def test_frozen_weights_can_be_left_out(without_frozen):
+    saved, model, x, path = without_frozen
+    assert path.stat().st_size < 5000  # They would take 108,000 bytes.
+    model[4].reset_parameters()
+    model[3].reset_running_stats()
+    assert torch.equal(cp.load(path, model).predict(x), saved.predict(x))
+
+
+def test_a_model_with_other_frozen_weights_is_refused(without_frozen):
+    _, model, _, path = without_frozen
+    model[2].weight.data[1, 7] += 1e-6
+    with pytest.raises(ValueError, match=r"without its frozen weights.*differ in 2\.weight\."):
+        cp.load(path, model)
+
+
+def test_a_posterior_that_needs_output_asks_for_it(tmp_path):
+    _, x, y = case("mlp", dtype=torch.float32)
+    model, first = Custom(lambda m, x: (m.net(x), x), net=mlp()), lambda out: out[0]
+    saved = cp.fit(model, (x, y), output=first)
+    saved.save(tmp_path / "p")
+    with pytest.raises(ValueError, match="fitted with output="):
+        cp.load(tmp_path / "p", model)
+    assert torch.equal(cp.load(tmp_path / "p", model, output=first).predict(x), saved.predict(x))
