@@ -1,6 +1,7 @@
 """Certificates for pretrained models as units of work: a head on cached features, or adapters."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from coldpac_utils import data
 from coldpac_utils.experiments.pretrained.protocol import PROFILES, ROUTES, Profile
@@ -17,14 +18,16 @@ STAGES = {
 
 def _study_units(profile: Profile, study: str, seeds: Sequence[int], partial: bool) -> list[Unit]:
     dataset, found = f"{study}_partial" if partial else study, []
+    limit = {"images": profile.images[study]} if study in profile.images else {}
     for name, route in ROUTES[study].items():
-        config = {"study": study, "route": name, **route.backbone, **route.training}
+        frozen = {"study": study, **route.backbone, **limit}
+        config = frozen | {"route": name, **route.training}
         config["passes"] *= profile.more_draws
         if config.get("blocks"):
             found += [Unit(STUDY, "adapters", dataset, seed, config) for seed in seeds]
             continue
         # No seed has a part in the features, so all seeds share them.
-        features = Unit(STUDY, "features", dataset, 0, {"study": study, **route.backbone})
+        features = Unit(STUDY, "features", dataset, 0, frozen)
         heads = (Unit(STUDY, "head", dataset, seed, config, (features,)) for seed in seeds)
         found += [features, *heads]
     return found
@@ -40,8 +43,11 @@ def units(
     """Return the units of a profile, for its own data sets and seeds unless others are given.
 
     A partial copy stands in for its set where the profile allows it, and either the copy is in the
-    data folder or the book ships all that is asked of it.
+    data folder or the book ships all that is asked of it. With nothing chosen, `cpu` means the
+    runs that the book ships, so that a build never starts a backbone.
     """
+    if profile == "cpu" and not (datasets or seeds or recompute_requested()):
+        return _stored_units()
     scale, found = PROFILES[profile], []
     for study in datasets or scale.studies:
         own = _study_units(scale, study, seeds or scale.seeds, _may_be_partial(scale, study))
@@ -52,12 +58,18 @@ def units(
     return found
 
 
+def _shippable(study: str) -> list[list[Unit]]:
+    """A study's runs, the largest first."""
+    scales = (PROFILES["gpu"], PROFILES["cpu"])
+    return [_study_units(s, study, s.seeds, _may_be_partial(s, study)) for s in scales]
+
+
 def _stored_units() -> list[Unit]:
-    scale = PROFILES["cpu"]
+    """Each study's largest run that the book ships, if it ships one."""
     return [
         unit
-        for study in scale.studies
-        for unit in _study_units(scale, study, scale.seeds, _may_be_partial(scale, study))
+        for study in PROFILES["cpu"].studies
+        for unit in next((own for own in _shippable(study) if all(map(is_shipped, own))), [])
     ]
 
 
@@ -66,8 +78,9 @@ def certified_units() -> list[Unit]:
 
 
 def shipped_units() -> list[Unit]:
-    """Return all that belongs in book/results: `cpu`, and `quick` for `coldpac verify`."""
-    return units("quick") + _stored_units()
+    """Return all that belongs in book/results: `gpu`, `cpu`, and `quick` for `coldpac verify`."""
+    runs = (own for study in PROFILES["cpu"].studies for own in _shippable(study))
+    return list(dict.fromkeys(chain(units("quick"), *runs)))
 
 
 def stored_results() -> Results:
@@ -81,6 +94,7 @@ STUDY = Study(
     datasets=tuple(ROUTES),
     cheap_dataset="digits",
     shipped_units=shipped_units,
+    profiles=tuple(PROFILES),
     certified_units=certified_units,
     agreement=Agreement(
         scales=("lam",),

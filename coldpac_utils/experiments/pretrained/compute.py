@@ -9,11 +9,14 @@ from torch import nn
 import coldpac_utils as cp
 from coldpac_utils.certificates.gibbs_risk import gibbs_risk
 from coldpac_utils.certificates.losses import ERROR
-from coldpac_utils.data import load_images
 from coldpac_utils.experiments.certifying import Certifier, labelled
 from coldpac_utils.experiments.pretrained import protocol
 from coldpac_utils.experiments.pretrained.features import described
-from coldpac_utils.experiments.pretrained.inputs import sentence_loaders, sentence_splits
+from coldpac_utils.experiments.pretrained.inputs import (
+    image_splits,
+    sentence_loaders,
+    sentence_splits,
+)
 from coldpac_utils.models.mlp import mlp
 from coldpac_utils.models.pretrained import backbone, of_length
 from coldpac_utils.models.sentences import SentenceClassifier, with_adapters
@@ -34,8 +37,7 @@ def _zero_head(width: int, classes: int) -> nn.Module:
 def _labels(unit: Unit) -> dict[str, Any]:
     if "prompt" in unit.config:
         return {split: rows.label.tolist() for split, rows in sentence_splits(unit.dataset).items()}
-    images = load_images(unit.dataset)
-    return {"train": images.y_train, "test": images.y_test}
+    return {split: y for split, (_, y) in image_splits(unit).items()}
 
 
 def head(unit: Unit, context: Context) -> Output:

@@ -6,8 +6,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from coldpac_utils.data import load_images
-from coldpac_utils.experiments.pretrained.inputs import sentence_loaders
+from coldpac_utils.experiments.pretrained.inputs import image_splits, sentence_loaders
 from coldpac_utils.experiments.pretrained.protocol import STAND_IN
 from coldpac_utils.models import pretrained
 from coldpac_utils.models.features import Features
@@ -18,8 +17,8 @@ from coldpac_utils.runs.units import Context, Output, Unit
 
 
 def _of_images(unit: Unit, model: nn.Module, device: str) -> Iterator[tuple[str, Tensor]]:
-    data, rows = load_images(unit.dataset), 8 if device == "cpu" else 250
-    for split, x in (("train", data.x_train), ("test", data.x_test)):
+    rows = 4 if device == "cpu" else 250
+    for split, (x, _) in image_splits(unit).items():
         parts = [
             pretrained.image_features(model, x[at : at + rows], unit.config["pixels"])
             for at in progress(range(0, len(x), rows), f"{split} features", "batch")
@@ -37,8 +36,8 @@ def _of_sentences(unit: Unit, model: nn.Module, device: str) -> Iterator[tuple[s
 
 
 def _standing_in(unit: Unit, model: nn.Module, device: str) -> Iterator[tuple[str, Tensor]]:
-    data, edges = load_images(unit.dataset), Features(edge_grid=3, pixel_grid=4)
-    for split, x in (("train", data.x_train), ("test", data.x_test)):
+    edges = Features(edge_grid=3, pixel_grid=4)
+    for split, (x, _) in image_splits(unit).items():
         yield split, edges(torch.tensor(x).permute(0, 3, 1, 2))
 
 

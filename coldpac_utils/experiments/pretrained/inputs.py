@@ -1,12 +1,22 @@
-"""A unit's sentences, as the encoder takes them."""
+"""A unit's images or sentences, as the backbone takes them."""
 
+import numpy as np
 import pandas as pd
 from torch.utils.data import DataLoader
 
-from coldpac_utils.data import load_sentences
+from coldpac_utils.data import load_images, load_sentences
 from coldpac_utils.experiments.pretrained.protocol import WORD_BITS
 from coldpac_utils.models.sentences import sentence_loader, tokeniser
 from coldpac_utils.runs.units import Unit
+
+
+def image_splits(unit: Unit) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """The pixels and the labels of each split, as far as the unit uses it."""
+    data, (train, test) = load_images(unit.dataset), unit.config.get("images", (None, None))
+    return {
+        "train": (data.x_train[:train], data.y_train[:train]),
+        "test": (data.x_test[:test], data.y_test[:test]),
+    }
 
 
 def sentence_splits(dataset: str) -> dict[str, pd.DataFrame]:

@@ -1,7 +1,7 @@
 """The pretrained backbones, the routes to a certificate on each, and the code that pays."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from coldpac_utils.bounds.codes import choices_for_index
@@ -84,15 +84,20 @@ ROUTES = {
 
 @dataclass(frozen=True)
 class Profile:
+    """`images` limits a set to its first (training, test) images."""
+
     studies: tuple[str, ...]
     seeds: tuple[int, ...] = (0,)
     more_draws: int = 1
     partial_sets: bool = True
+    images: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
 
 _REAL = ("cifar10", "cifar100", "sst2")
 PROFILES = {
     "quick": Profile(("digits",)),
-    "cpu": Profile(_REAL),
+    # Two cores pass about 9 images a second through DINOv2.
+    "cpu": Profile(_REAL, images={"cifar10": (8_000, 1_000), "cifar100": (16_000, 1_000)}),
+    "gpu": Profile(_REAL),
     "paper": Profile(_REAL, seeds=(0, 1, 2, 3, 4), more_draws=10, partial_sets=False),
 }
