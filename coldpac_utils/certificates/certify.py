@@ -70,6 +70,7 @@ def certify(
             weights, buffers and other tensors.
         pretrained_on: Names outside data behind the frozen weights or the prior's mean, such as
             ``"ImageNet-1k"``. The certificate prints it as an assumption that cannot be checked.
+            If you have trained those weights further, give that data as `prior_data` too.
         tempering: As in :meth:`Posterior.at`.
     """
     require_posterior(posterior)
@@ -115,14 +116,21 @@ def certify(
         independence = check_independence(
             most_informed, sample, prior_data, row_ids, data_free, pretrained_on
         )
-        unpaid, short, features = watch(posterior, batches, sample.hashes)
+        has_source = prior_data is not None or pretrained_on is not None
+        unpaid, shared, short, features = watch(posterior, batches, sample, has_source=has_source)
         independence += declared(unpaid, prior_data is not None, data_free, pretrained_on)
         least = draws or affordable_draws(replace(posterior, network=short), features.probe)
 
         def risk_of(candidate: Posterior, least_draws: int, purpose: str) -> tuple[float, int]:
             candidate = replace(candidate, network=short)
             return gibbs_risk(
-                candidate, features, scored, least_draws=least_draws, seed=seed, purpose=purpose
+                candidate,
+                features,
+                scored,
+                least_draws=least_draws,
+                seed=seed,
+                purpose=purpose,
+                shared=shared,
             )
 
         chosen = _tightest(

@@ -1,7 +1,7 @@
 """An unbiased estimate of the empirical Gibbs risk, counted in independent weight draws."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import chain
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from coldpac_utils.certificates.losses import ERROR, BoundedLoss
 from coldpac_utils.network.batches import Batches, InMemory
 from coldpac_utils.network.batches.inputs import Inputs
-from coldpac_utils.network.layers import Layers, with_exact_layers
+from coldpac_utils.network.layers import IrregularLayer, Layers, with_exact_layers
 from coldpac_utils.network.network import widened
 from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.predictives.cpu.layout import arrange_for_cpu
@@ -76,6 +76,7 @@ def gibbs_risk(
     least_draws: int,
     seed: int,
     purpose: str,
+    shared: Container[str] = (),
 ) -> tuple[float, int]:
     """Return the mean loss and the number of draws.
 
@@ -83,6 +84,8 @@ def gibbs_risk(
     [0, 1], and average to the Gibbs risk in expectation. That is all that the kl form of
     Hoeffding's inequality asks. A short last group is filled with examples picked uniformly at
     random, which keeps the expectation exact.
+
+    A layer whose weights are `shared` with other code cannot have its noise added to its output.
     """
     (draws, per_draw), x = cover(len(batches), least_draws), batches.probe
     network, weights = posterior.network.holding(posterior.mean), posterior.weights
@@ -90,10 +93,16 @@ def gibbs_risk(
     step = network.without_lone_row(max(1, 2 * network.batch_size(x) // per_draw), draws)
 
     def measure(layers: Layers) -> float:
+        for prefix in layers:
+            if prefix + "weight" in shared or prefix + "bias" in shared:
+                raise IrregularLayer(prefix)
         generator = stream(seed, purpose, x.device)
         spare = draws * per_draw % len(batches)
         filler = torch.randint(len(batches), (spare,), generator=generator, device=x.device)
         forward = group_draws(weights, network, layers, x, per_draw)
+        if isinstance(forward, WholeDraws):
+            # If some rows reach a weight around its draw, they lose, and do not get the mean free.
+            network.hold(torch.full_like(posterior.mean, math.nan))
         total = widened(posterior.mean.new_zeros(()))
         with bar(purpose, "draw", draws) as shown:
             for parts, y in _in_groups(_slots(batches, draws, per_draw, step, filler), per_draw):
@@ -112,6 +121,7 @@ def gibbs_risk(
 def gibbs_error(posterior: Posterior, x: Tensor, y: Tensor, *, seed: int, passes: int = 1) -> float:
     """An estimate of the Gibbs 0-1 risk, with a draw per example, from no certificate's stream."""
     batches, draws = InMemory(x, y), passes * len(x)
-    return gibbs_risk(posterior, batches, ERROR, least_draws=draws, seed=seed, purpose="estimate")[
-        0
-    ]
+    risk, _ = gibbs_risk(
+        posterior, batches, ERROR, least_draws=draws, seed=seed, purpose="estimate"
+    )
+    return risk

@@ -14,6 +14,7 @@ from coldpac_utils.network.batches.inputs import Inputs, Layout, layout_of
 from coldpac_utils.network.batches.reading import Reading, visiting_order
 
 RowId = tuple[int, int]  # a Dataset's identity, and a row in it
+_MANY = 30  # Chance does not give this many distinct examples counts with a common factor.
 
 
 @dataclass
@@ -63,8 +64,29 @@ class Rows:
         if not self.reading.is_loader:
             return True
         again = Rows.read(replace(self.reading, seed=self.reading.seed + 1))
-        ours, theirs = (np.sort(r.hashes + 3 * np.concatenate(r._targets)) for r in (self, again))
-        return np.array_equal(ours, theirs)
+        if np.array_equal(self._examples(), again._examples()):
+            return True
+        loader = self.reading.data
+        is_stream = isinstance(loader.dataset, IterableDataset)
+        if not (is_stream and loader.batch_size and len(self.layouts) > 1):
+            return False
+        # A stream that shuffles pads its rows otherwise in each pass, unless they come singly.
+        singly = DataLoader(loader.dataset, collate_fn=loader.collate_fn)
+        first, second = (
+            Rows.read(replace(rows.reading, data=singly))._examples() for rows in (self, again)
+        )
+        return np.array_equal(first, second)
+
+    def epochs(self) -> int:
+        """How many times over a loader gives the same examples in one pass."""
+        if not self.reading.is_loader:
+            return 1
+        counts = np.unique(self._examples(), return_counts=True)[1]
+        return int(np.gcd.reduce(counts)) if len(counts) >= _MANY else 1
+
+    def _examples(self) -> np.ndarray:
+        """The sorted hashes of a loader's inputs and targets together."""
+        return np.sort(self.hashes + 3 * np.concatenate(self._targets))
 
 
 def origins(data: Any) -> list[RowId] | None:
@@ -95,4 +117,6 @@ def read_sample(data: Any) -> tuple[Rows, Batches]:
     batches = sample.reading.kept(sample.note)
     if not sample.is_steady():
         raise ValueError(f"data augments or resamples: two passes over it differ. {cure}")
+    if (epochs := sample.epochs()) > 1:
+        raise ValueError(f"data resamples: it gives all its examples {epochs} times over. {cure}")
     return sample, batches

@@ -63,7 +63,7 @@ def declared(
     if pretrained_on:
         alone = (
             "the prior, frozen weights, BatchNorm statistics and any input scaling depend on no "
-            f"data but {pretrained_on} (as declared)"
+            f"data but {pretrained_on}: no later training has changed them (as declared)"
         )
         unseen = (
             f"the sample is independent of {pretrained_on} (as declared; this cannot be checked)"
@@ -112,13 +112,7 @@ def _check_without_prior_data(history: History, data_free: bool, pretrained_on: 
             "with a number and let certify search prior_vars."
         )
     if pretrained_on:
-        if history.trained_here:
-            raise ValueError(
-                f"pretrained_on names outside data alone, but {history.trained_here} held "
-                "gradients, so the model was trained after it was loaded, and the KL does not pay "
-                f"for that. {_CURE}; or give fit a copy of the model as it was loaded, as "
-                "prior_mean. If no step was taken, call model.zero_grad() before fit."
-            )
+        _check_is_as_downloaded(history)
         return
     if history.prior_gap == 0 or (history.prior_gap < SAME_WEIGHTS and not data_free):
         barely = " If training really moved them so little, declare data_free=True."
@@ -128,15 +122,32 @@ def _check_without_prior_data(history: History, data_free: bool, pretrained_on: 
             "as it was downloaded, name its training data in pretrained_on."
             + (barely if history.prior_gap else "")
         )
-    if history.shared_with_prior:
-        raise ValueError(
-            f"prior_data=None, but prior_mean shares {history.shared_with_prior} with the model, "
-            "so training moved the prior too. Make it with copy.deepcopy, before training."
-        )
+    _check_prior_is_apart(history)
     if history.started_trained:
         raise ValueError(
             "prior_data=None, but the model that fit_for_bound started from, which is the prior "
             f"mean, already fitted the data. {_CURE}; or start from an untrained model; or name "
             "its training data in pretrained_on. If no data shaped it, give fit_for_bound "
             "untrained=True."
+        )
+
+
+def _check_prior_is_apart(history: History, otherwise: str = "") -> None:
+    if history.shared_with_prior:
+        raise ValueError(
+            f"prior_data=None, but prior_mean shares {history.shared_with_prior} with the model, "
+            "so training moved the prior too. Make it with copy.deepcopy, before training."
+            + otherwise
+        )
+
+
+def _check_is_as_downloaded(history: History) -> None:
+    _check_prior_is_apart(history, ' If you have not trained the model, use prior_mean="map".')
+    if history.trained_here:
+        raise ValueError(
+            f"pretrained_on names outside data alone, but {history.trained_here} held gradients "
+            "or had been updated many times, so the model was trained after it was loaded, and "
+            f"the KL does not pay for that. {_CURE}; or train only the random weights, with "
+            "BatchNorm in eval mode, and give a copy from before as prior_mean. If the values are "
+            "as they were downloaded, load the model again."
         )

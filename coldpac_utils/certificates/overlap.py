@@ -9,10 +9,18 @@ from torch import Tensor
 
 from coldpac_utils.certificates.iid_sample import Rows
 from coldpac_utils.network.batches.hashes import row_hashes
-from coldpac_utils.network.batches.inputs import Bundle, mapped, mask_of, parts_of
+from coldpac_utils.network.batches.inputs import (
+    Bundle,
+    Inputs,
+    mapped,
+    mask_of,
+    parts_of,
+    with_parts,
+)
 
 MOST_SHARED = 0.02  # Repeats in more than this share of the sample could hide a real leak.
 CHANCE_QUANTILE = 0.999
+_TELLING = 8  # A shorter start of a sequence is too often shared by chance.
 _SPLIT = "Certify on rows that were held out from everything behind the prior."
 
 
@@ -36,6 +44,11 @@ def _shapes(*sets: Rows) -> list[set[torch.Size]]:
     return [{shape for shape, _ in each} for each in zip(*layouts, strict=True)]
 
 
+def are_tokens(part: Tensor) -> bool:
+    """Pixels are bytes, and tokens are wider integers."""
+    return part.ndim == 2 and part.dtype in (torch.int32, torch.int64)
+
+
 def _incomparable(sample: Rows, prior: Rows) -> str:
     ours, theirs = sample.first[0], prior.first[0]
     names = [x.call.names if isinstance(x, Bundle) else () for x in (ours, theirs)]
@@ -45,10 +58,9 @@ def _incomparable(sample: Rows, prior: Rows) -> str:
     for at, shapes in enumerate(_shapes(sample, prior)):
         if len({shape.numel() for shape in shapes}) == 1:
             continue
-        # Only a sequence's length may differ. Pixels are bytes, and tokens are wider integers.
+        # Only a sequence's length may differ.
         ragged = any(len(_shapes(rows)[at]) > 1 for rows in (sample, prior))
-        tokens = all(parts_of(x)[at].dtype in (torch.int32, torch.int64) for x in (ours, theirs))
-        tokens &= all(len(shape) == 1 for shape in shapes)
+        tokens = all(are_tokens(parts_of(x)[at]) for x in (ours, theirs))
         if len({shape[1:] for shape in shapes}) > 1 or not (
             masked or ragged or tokens or isinstance(ours, Bundle)
         ):
@@ -56,10 +68,20 @@ def _incomparable(sample: Rows, prior: Rows) -> str:
     return ""
 
 
+def _cuts(sample: Rows, prior: Rows, uneven: list[int]) -> dict[int, int]:
+    """Where to cut each input that one set may have truncated sooner than the other."""
+    cuts = {}
+    for at in uneven:
+        ours, theirs = (max(shape[0] for shape in _shapes(rows)[at]) for rows in (sample, prior))
+        if ours != theirs and min(ours, theirs) > _TELLING:
+            cuts[at] = min(ours, theirs) - 1  # A tokeniser may end a truncated row with a mark.
+    return cuts
+
+
 def _comparable_hashes(sample: Rows, prior: Rows) -> tuple[np.ndarray, np.ndarray]:
     """A row of hashes for each example. Two examples are equal if they have any in common.
 
-    The sets may differ in precision, in the order of their axes, and in their padding.
+    The sets may differ in precision, in the order of their axes, and in padding and truncation.
     """
     dtypes = [{dtype for layout in rows.layouts for _, dtype in layout} for rows in (sample, prior)]
     halves = [t for t in (torch.float16, torch.bfloat16) if (t in dtypes[0]) != (t in dtypes[1])]
@@ -72,7 +94,8 @@ def _comparable_hashes(sample: Rows, prior: Rows) -> tuple[np.ndarray, np.ndarra
     # Without a mask we do not know the padding's value, nor which rows have any.
     unmasked = uneven if mask_of(sample.first[0]) is None else []
     paddings = [{}, *(dict.fromkeys(unmasked, end) for end in ((0, -1) if unmasked else ()))]
-    if not (halves or permuted or unmasked):
+    cuts = _cuts(sample, prior, uneven)
+    if not (halves or permuted or unmasked or cuts):
         return sample.hashes[:, None], prior.hashes[:, None]
 
     def common(part: Tensor) -> Tensor:
@@ -80,13 +103,15 @@ def _comparable_hashes(sample: Rows, prior: Rows) -> tuple[np.ndarray, np.ndarra
             part = part.to(half)
         return part.reshape(len(part), -1).float().sort(1).values if permuted else part
 
-    ours, theirs = (
-        rows.rehashed(
-            lambda x, _: np.stack([row_hashes(mapped(x, common), p) for p in paddings], 1)
-        )
-        for rows in (sample, prior)
-    )
-    return ours, theirs
+    def hashed(given: Inputs, _: Tensor) -> np.ndarray:
+        x = mapped(given, common)
+        found = [row_hashes(x, padding) for padding in paddings]
+        if cuts:
+            starts = (p[:, : cuts[at]] if at in cuts else p for at, p in enumerate(parts_of(x)))
+            found.append(row_hashes(with_parts(x, starts)))
+        return np.stack(found, 1)
+
+    return sample.rehashed(hashed), prior.rehashed(hashed)
 
 
 def _check_ids(row_ids: Any, sample_size: int, prior_size: int) -> str:
@@ -130,7 +155,11 @@ def _check_contents(ours: np.ndarray, theirs: np.ndarray) -> str:
         return "no input is in both"
     n, m = len(ours), len(theirs)
     pairs_within = max(1, (n * (n - 1) + m * (m - 1)) // 2)
-    expected = (_repeated_pairs(ours[:, 0]) + _repeated_pairs(theirs[:, 0])) / pairs_within * n * m
+    # Padding can hide a repeat from one kind of hash, so the kind that finds the most counts.
+    repeats = max(
+        _repeated_pairs(a) + _repeated_pairs(b) for a, b in zip(ours.T, theirs.T, strict=True)
+    )
+    expected = repeats / pairs_within * n * m
     if not expected or shared > min(poisson.ppf(CHANCE_QUANTILE, expected), MOST_SHARED * n):
         raise ValueError(
             f"{shared:,} of the {n:,} rows of data have the same inputs as a row of prior_data: "

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from coldpac_utils.certificates.iid_sample import Rows, origins
-from coldpac_utils.certificates.overlap import MOST_SHARED
+from coldpac_utils.certificates.overlap import MOST_SHARED, are_tokens
 from coldpac_utils.network.batches.hashes import row_hashes
 from coldpac_utils.network.batches.inputs import Bundle, parts_of
 from coldpac_utils.network.batches.reading import Reading
@@ -50,10 +50,18 @@ def read_prior_data(prior_data: Any, sample: Rows) -> Rows:
     return rows
 
 
+def _could_be_inputs(row: Tensor, like: Tensor) -> bool:
+    """Whether it has the size of such an input, or differs from it only as sequences do."""
+    along_sequence = (are_tokens(row) and are_tokens(like)) or row.ndim == like.ndim > 2
+    along_sequence &= row.numel() > 0 and row.shape[2:] == like.shape[2:]
+    return along_sequence or row.numel() == like.numel()
+
+
 def _check_second_part(prior: Rows, sample: Rows) -> None:
     """Refuse "targets" that have the size of inputs, unless they are targets' size too and new."""
     (x, second), (their_x, their_y) = prior.first, sample.first
-    if not isinstance(x, Tensor) or not x.numel() == second.numel() == parts_of(their_x)[0].numel():
+    like = parts_of(their_x)[0]
+    if not (isinstance(x, Tensor) and _could_be_inputs(x, like) and _could_be_inputs(second, like)):
         return
     if second.numel() != their_y.numel():
         raise ValueError(_AMBIGUOUS)

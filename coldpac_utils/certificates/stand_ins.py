@@ -18,6 +18,7 @@ from coldpac_utils.posteriors.posterior import Posterior
 UNPAID = "so the trained weights would reach the predictions without the KL paying for them"
 _NEAR = 0.2  # A copy is this much nearer to the trained weights than the prior's mean is.
 _FEW = 8  # So few numbers can be near, and so few rows equal, by chance.
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # It is odd, so multiplying by it loses no bits.
 
 
 def check_no_stand_ins(
@@ -32,10 +33,15 @@ def check_no_stand_ins(
     # The network holds the trained weights even where the posterior is the prior.
     trained, prior = posterior.network.weights(), used.unflatten(posterior.prior_mean)
     moved = {name: w.detach() for name, w in trained.items() if not torch.equal(w, prior[name])}
-    for path, tensor in reads.state.items():
-        if tensor is not None and tensor.layout == torch.strided and not tensor.is_quantized:
-            _check_is_no_copy(path, tensor, moved, prior)
-            _check_holds_no_rows(path, tensor, probe, hashes)
+    dense = {
+        path: tensor
+        for path, tensor in reads.state.items()
+        if tensor is not None and tensor.layout == torch.strided and not tensor.is_quantized
+    }
+    for path, tensor in dense.items():
+        _check_is_no_copy(path, tensor, moved, prior)
+        _check_holds_no_rows(path, tensor, probe, hashes)
+    _check_none_is_a_slice(dense, moved, prior)
     _check_none_is_bypassed(used, moved, reads)
     _check_modes_read_alike(posterior.network, moved, reads, probe)
 
@@ -61,6 +67,43 @@ def _check_is_no_copy(
             raise ValueError(
                 f"The model reads a copy of its trained {name!r} ({path}), {UNPAID}. Use the "
                 "parameter itself."
+            )
+
+
+def _run_keys(values: Tensor) -> np.ndarray:
+    """A hash of each run of `_FEW` consecutive numbers."""
+    bits = values.detach().float().cpu().contiguous().numpy().view(np.uint32)
+    keys = np.zeros(max(0, len(bits) - _FEW + 1), np.uint64)
+    for shift in range(_FEW):
+        keys *= _MIXER
+        keys += bits[shift : shift + len(keys)]
+    return keys
+
+
+def _telling_runs(tensor: Tensor) -> list[Tensor]:
+    """A few runs of distinct numbers, along its rows and down its columns."""
+    if not tensor.is_floating_point() or not tensor.numel():
+        return []
+    lines = [tensor.flatten(), *([tensor[:, 0], tensor[:, -1]] if tensor.ndim == 2 else [])]
+    runs = (line[at:][:_FEW] for line in lines for at in (0, len(line) // 2, -_FEW))
+    return [run for run in runs if len(set(run.tolist())) == _FEW]
+
+
+def _check_none_is_a_slice(
+    state: dict[str, Tensor], moved: dict[str, Tensor], prior: dict[str, Tensor]
+) -> None:
+    """A view of a parameter follows it in training, but keeps the trained values in our copy."""
+    if not moved:
+        return
+    paths = {_run_keys(run)[0]: path for path, t in state.items() for run in _telling_runs(t)}
+    wanted = np.array(sorted(paths), np.uint64)
+    for name, trained in moved.items() if paths else ():
+        keys = _run_keys(trained.flatten())
+        keys = keys[(trained != prior[name]).flatten().cpu().numpy()[: len(keys)]]
+        if len(found := keys[wanted[wanted.searchsorted(keys) % len(wanted)] == keys]):
+            raise ValueError(
+                f"The model reads a view or a copy of part of its trained {name!r} "
+                f"({paths[found[0]]}), {UNPAID}. Slice the parameter itself, in forward."
             )
 
 

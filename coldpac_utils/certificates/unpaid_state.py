@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from coldpac_utils.certificates.batch_mates import check_batch_mates_do_not_matter
+from coldpac_utils.certificates.iid_sample import Rows
 from coldpac_utils.certificates.stand_ins import UNPAID, check_no_stand_ins
 from coldpac_utils.network.batches import Batches, spread_rows, with_progress
 from coldpac_utils.network.batches.inputs import Inputs
@@ -28,15 +30,24 @@ _UNMERGE = "Turn off the merging of adapters (in loralib, merge_weights=False), 
 
 
 class Watched(NamedTuple):
-    """The names of the state s, and the shorter problem that the same pass has left."""
+    """What a pass over the sample has shown, and the shorter problem that it has left.
+
+    Attributes:
+        unpaid: The names of the state s.
+        shared: The random weights that were read outside the module that holds them.
+    """
 
     unpaid: list[str]
+    shared: frozenset[str]
     network: Network
     batches: Batches
 
 
-def watch(posterior: Posterior, batches: Batches, hashes: np.ndarray) -> Watched:
-    """Run the model once on the sample, and raise if the sample has a way into its state."""
+def watch(posterior: Posterior, batches: Batches, sample: Rows, *, has_source: bool) -> Watched:
+    """Run the model once on the sample, and raise if the sample has a way into its state.
+
+    If the user has named the state's source, we spare the passes that would only find more of it.
+    """
     _check_history(posterior)
     template, probe = posterior.network, spread_rows(batches.probe, _PROBED_ROWS)
     # These count even unread, since rows outside the sample may take another branch.
@@ -51,9 +62,20 @@ def watch(posterior: Posterior, batches: Batches, hashes: np.ndarray) -> Watched
     used.hold(draw)
     _check_draws_replace_the_weights(template, used, draw, probe)
     check_examples_are_independent(used, probe)
-    check_no_stand_ins(posterior, used, reads, probe, hashes)
-    unpaid = [*held, *reads.state, *_bulk_in_python(used, probe)]
-    return Watched(list(dict.fromkeys(unpaid)), short, features)
+    check_batch_mates_do_not_matter(used, sample.reading, probe)
+    check_no_stand_ins(posterior, used, reads, probe, sample.hashes)
+    unpaid = [*held, *reads.state, *([] if has_source else _bulk_in_python(used, probe))]
+    return Watched(list(dict.fromkeys(unpaid)), _shared(used, reads), short, features)
+
+
+def _shared(network: Network, reads: Reads) -> frozenset[str]:
+    """The recording also sees the uses inside TorchScript, which no hook or count of ours does."""
+    modules = dict(network.model.named_modules())
+    return frozenset(
+        name
+        for name in network.names
+        if reads.readers.get(name, set()) - {modules[name.rpartition(".")[0]]}
+    )
 
 
 def _check_history(posterior: Posterior) -> None:
