@@ -1,6 +1,7 @@
 """Inference kernels that give torch's results, up to rounding, in less time on a CPU."""
 
 import math
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import torch
@@ -28,6 +29,23 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = F
 def joined(parts: list[Tensor]) -> Tensor:
     """torch.cat, without its copy of a single part."""
     return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def collected(batches: Iterable[Sequence[Tensor]], rows: int) -> list[Tensor]:
+    """Join each of the batches' results into a tensor with this many rows, as they come.
+
+    Small results that were kept apart would lie between the large batches in the heap. Then none
+    of that memory could be used again, and a stream would take as much as the whole data set.
+    """
+    wholes: list[Tensor] = []
+    start = 0
+    for parts in batches:
+        wholes = wholes or [part.new_empty(rows, *part.shape[1:]) for part in parts]
+        for whole, part in zip(wholes, parts, strict=True):
+            whole[start : start + len(part)] = part
+        start += len(parts[0])
+    assert start == rows
+    return wholes
 
 
 def halving_max_pool(x: Tensor, out: Tensor | None = None) -> Tensor:

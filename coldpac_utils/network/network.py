@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from coldpac_utils.network.batches import Batches, first_rows, with_progress
 from coldpac_utils.network.batches.inputs import Inputs, call_model, row_size
 from coldpac_utils.network.copying import private_copy
-from coldpac_utils.network.kernels import CACHE_FLOATS
+from coldpac_utils.network.kernels import CACHE_FLOATS, collected
 from coldpac_utils.network.likelihoods import Categorical, Likelihood
 from coldpac_utils.network.state import registered
 
@@ -81,7 +81,8 @@ class Network(nn.Module):
     def on_all(self, batches: Batches, batch_size: int | None = None) -> Tensor:
         """The outputs for every example."""
         rows = batch_size or self.batch_size(batches.probe)
-        return torch.cat([self(x) for x, _ in with_progress(batches, rows, "outputs")])
+        each = ([self(x)] for x, _ in with_progress(batches, rows, "outputs"))
+        return collected(each, len(batches))[0]
 
     def weights(self) -> dict[str, Tensor]:
         parameters = dict(self.model.named_parameters())

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from coldpac_utils.network.batches import Batches, first_rows
 from coldpac_utils.network.gradients import Gradient, each_batch, gradient_batch_size
+from coldpac_utils.network.kernels import collected
 from coldpac_utils.network.layers import Layers, covered_names, with_exact_layers
 from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.network.network import Network
@@ -100,7 +101,7 @@ def summarised_outputs(
         each = each_batch(network, layers, names, batches, directions, batch_size)
         worthwhile = _worth_overlapping(network, layers, batches, len(lams), batch_size)
         found = overlapped(of_batch, each) if worthwhile else map(of_batch, each)
-        return [torch.cat(parts) for parts in zip(*found, strict=True)]
+        return collected(found, len(batches))
 
     mean, *summaries = with_exact_layers(network, x, measure)
     return mean, summaries

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.batches.inputs import Inputs
+from coldpac_utils.network.kernels import collected
 
 _MOST_DRAWS, _MOST_FLOATS = 8, 2**24  # that one pass over a stream serves
 
@@ -25,7 +26,7 @@ def outputs_of(
             forward = prepare(group[0])
             yield torch.cat([forward(x) for x, _ in batches.split(rows)])
             continue
-        parts = [torch.stack([prepare(draw)(x) for draw in group]) for x, _ in batches.split(rows)]
-        yield from torch.cat(parts, 1)
+        each = ([prepare(draw)(x) for draw in group] for x, _ in batches.split(rows))
+        yield from collected(each, len(batches))
         # The groups grow slowly, since the caller may want only a few draws.
         count = max(1, min(count + 1, _MOST_DRAWS, _MOST_FLOATS // len(group[0])))

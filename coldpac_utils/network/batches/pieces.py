@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -27,6 +27,7 @@ from coldpac_utils.network.batches.inputs import (
 
 MOST_BYTES = 200 * 10**6  # Inputs up to this size are kept in memory.
 _PROBED_ROWS = 16
+_SMALL_BYTES = 2**20
 
 
 class Source(Protocol):
@@ -73,12 +74,15 @@ class _Spill:
 
     def __init__(self) -> None:
         self._folder, self._count = Path(tempfile.mkdtemp(prefix="coldpac-")), 0
+        self._form: Inputs | None = None  # All batches hold the same inputs.
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
 
     def put(self, x: Inputs) -> Callable[[], Inputs]:
         self._count += 1
         torch.save(parts_of(x.clone()), self._folder / str(self._count))
-        return partial(self._get, self._count, x[:0].clone())
+        if self._form is None:
+            self._form = x[:0].clone()
+        return partial(self._get, self._count, self._form)
 
     def _get(self, number: int, form: Inputs) -> Inputs:
         return with_parts(
@@ -149,6 +153,15 @@ class _Probe:
         return max(self._candidates, key=lambda x: (len(x), row_size(x)))
 
 
+def _keep(kept: list[Any], x: Inputs) -> None:
+    """Append a batch, and join small ones. Many of those would fragment the heap."""
+    while kept and bytes_of(kept[-1]) <= min(bytes_of(x), _SMALL_BYTES):
+        if layout_of(kept[-1]) != layout_of(x):
+            break
+        x = joined_rows([kept.pop(), x])
+    kept.append(x)
+
+
 def gathered(batches: Iterable[tuple[Inputs, Tensor]], again: Source | None = None) -> Batches:
     """Keep what one pass gives. There must be at least one batch.
 
@@ -156,16 +169,18 @@ def gathered(batches: Iterable[tuple[Inputs, Tensor]], again: Source | None = No
     """
     held: list[Inputs] = []
     spilled: list[Callable[[], Inputs]] = []
-    targets, layouts, probe, size, spill = [], set(), _Probe(), 0, None
+    targets: list[Tensor] = []
+    layouts, probe, size, spill, spilled_rows = set(), _Probe(), 0, None, []
     for x, y in batches:
-        targets.append(y.clone())
+        _keep(targets, y.clone())
         layouts.add(layout_of(x))
         probe.offer(x)
         if (size := size + bytes_of(x)) <= MOST_BYTES:
-            held.append(x)
+            _keep(held, x)
         elif again is None:
             spill = spill or _Spill()
             spilled.append(spill.put(x))
+            spilled_rows.append(len(x))
         else:
             held.clear()
     y, fits = torch.cat(targets), size <= MOST_BYTES
@@ -173,5 +188,5 @@ def gathered(batches: Iterable[tuple[Inputs, Tensor]], again: Source | None = No
         return InMemory(joined_rows(held), y)
     if fits or again is None:
         fetchers = [*Pieces.holding(held).fetchers, *spilled]
-        again = Pieces(fetchers, torch.tensor(list(map(len, targets))))
+        again = Pieces(fetchers, torch.tensor([*map(len, held), *spilled_rows]))
     return InPieces(again, y, probe.best(), frozenset(layouts), fits)
