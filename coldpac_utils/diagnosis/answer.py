@@ -19,12 +19,15 @@ class Gain(NamedTuple):
 
     nats: float
     noise: float
+    noise_of_rows: float
 
     @classmethod
     def of(cls, score: Score, over: Score) -> Self:
         gaps, rows = over.example_nlls - score.example_nlls, (score.row, over.row)
-        se = math.hypot(float(gaps.std()) / math.sqrt(len(gaps)), *(row["nll_se"] for row in rows))
-        return cls(over.nll - score.nll, 2 * se + sum(abs(row["nll_bias"]) for row in rows))
+        of_rows = float(gaps.std()) / math.sqrt(len(gaps))
+        se = math.hypot(of_rows, *(row["nll_se"] for row in rows))
+        bias = sum(abs(row["nll_bias"]) for row in rows)
+        return cls(over.nll - score.nll, 2 * se + bias, 2 * of_rows)
 
     @property
     def is_clear(self) -> bool:
@@ -47,10 +50,12 @@ def _effect(predictive: str, choosing: Curves, grading: Curves) -> str:
     if best.lam == 1:
         return f"{start} cooling does not help. λ = 1 is best, with an NLL of {bayes.nll:.3f}."
     gain, change = Gain.of(tuned, bayes), "cooling" if best.lam > 1 else "warming"
-    if not gain.is_clear:
-        verdict = f"{change} makes no clear difference"
-    else:
+    if gain.is_clear:
         verdict = f"{change} helps" if gain.nats > 0 else f"{change} does not help"
+    elif gain.nats > max(gain.noise_of_rows, _INVISIBLE):
+        verdict = f"{change} seems to help, but it takes a larger max_draws to be sure"
+    else:
+        verdict = f"{change} makes no clear difference"
     return (
         f"{start} {verdict}. The NLL goes from {bayes.nll:.3f} at λ = 1 to {tuned.nll:.3f} at "
         f"{_where(best)}: a {'gain' if gain.nats > 0 else 'loss'} of {gain}."

@@ -130,14 +130,24 @@ def test_an_overconfident_regression_needs_warming_and_the_range_follows():
     assert found.posterior.predict(x)[1].mean() == pytest.approx(1, rel=0.6)
 
 
-def test_weights_that_the_data_leave_free_need_the_whole_posterior_cooled():
+def with_free_weights(**options):
     torch.manual_seed(0)
     model, x = nn.Linear(30, 1), torch.randn(210, 30)
     y = model(x).detach() + 0.1 * torch.randn(210, 1)
-    found = diagnosed(model, (x[:10], y[:10]), (x[10:], y[10:]), "regression", prior_var=1.0)
+    train, held_out = (x[:10], y[:10]), (x[10:], y[10:])
+    return diagnosed(model, train, held_out, "regression", prior_var=1.0, **options)
+
+
+def test_weights_that_the_data_leave_free_need_the_whole_posterior_cooled():
+    found = with_free_weights()
     assert "Linearised predictive: cooling helps." in words(found)
-    assert "Tempering only the likelihood never reaches the MAP" in words(found)
+    assert "Sampled predictive: cooling seems to help, but it takes a larger max" in words(found)
     assert found.posterior.tempering == "posterior"
+
+
+def test_a_plateau_above_the_map_is_pointed_out():
+    found = with_free_weights(noise_var=4.0)
+    assert "Tempering only the likelihood never reaches the MAP" in words(found)
 
 
 def test_ragged_text_with_a_subset():
@@ -169,5 +179,5 @@ def test_the_noise_of_a_gain_is_paired_and_counts_the_draws():
     score = Score({"nll": 7.0, "nll_se": 0.1, "nll_bias": 0.01}, nlls)
     over = Score({"nll": 7.3, "nll_se": 0.0, "nll_bias": 0.0}, nlls + gaps)
     noise = 2 * (gaps.var() / 4 + 0.1**2).sqrt() + 0.01
-    assert Gain.of(score, over) == pytest.approx((0.3, float(noise)), rel=1e-5)
+    assert Gain.of(score, over)[:2] == pytest.approx((0.3, float(noise)), rel=1e-5)
     assert not Gain.of(score, over).is_clear
