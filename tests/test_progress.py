@@ -29,6 +29,7 @@ def test_each_long_stage_has_a_bar(monkeypatch):
     shown = shown_by_calls(monkeypatch, Terminal(), 0)
     for stage in ("reading data", "frozen layers", "curvature", "predicting", "gradients", "sweep"):
         assert f"{stage}:" in shown
+    assert "λ = 1:" in shown  # A single λ can take minutes.
 
 
 @pytest.mark.parametrize(("stream", "patience"), [(io.StringIO, 0), (Terminal, 3600)])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from coldpac_utils.evaluation.averages import Averages, Estimate
 from coldpac_utils.network.batches import Batches
@@ -20,6 +21,7 @@ from coldpac_utils.predictives.linearised import GaussianPredictive, summarised_
 from coldpac_utils.predictives.moments import Moments
 from coldpac_utils.predictives.precision import HalfPrecision
 from coldpac_utils.predictives.predict import has_closed_form, predictive_for, variances
+from coldpac_utils.progress import bar
 
 _FIRST_LOOK = 4  # the fewest draws that give the half-samples anything to compare
 
@@ -133,7 +135,9 @@ class Scorer:
             averages = Averages(likelihood, self._batches.y, draws)
             moments = Moments(likelihood) if self._keep_moments else None
             outputs = outputs if moments is None else map(partial(_noted, moments), outputs)
-            _accumulate(averages, interruptible(outputs), draws, tolerance)
+            with bar(f"λ = {posterior.lam:.3g}", "draw", draws) as shown:
+                counted = map(partial(_counted, shown), interruptible(outputs))
+                _accumulate(averages, counted, draws, tolerance)
             found, nlls = averages.estimates(), averages.example_nlls()
             return Scores(posterior.lam, averages.draws, found, precision, nlls, averages, moments)
 
@@ -146,6 +150,11 @@ class Scorer:
 def _noted(moments: Moments, draw: Tensor) -> Tensor:
     for outputs in draw.reshape(-1, *draw.shape[-2:]):  # A draw may hold several networks.
         moments.add(outputs)
+    return draw
+
+
+def _counted(shown: tqdm, draw: Tensor) -> Tensor:
+    shown.update()
     return draw
 
 
