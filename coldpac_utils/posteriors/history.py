@@ -15,6 +15,7 @@ from coldpac_utils.network.network import Network
 from coldpac_utils.network.state import differing, held_tensors, listed, memory, registered
 
 _COMPARED_ROWS = 256
+_LOADS = 10  # Initialising and loading a model change no tensor more often than this.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class History:
         unlike_prior_module: Where the model differs from a `prior_mean` module outside the
             random weights, in words.
         shared_with_prior: The random parameters that are that module's own too, in words.
-        trained_here: The parameters that the KL does not pay for and that held a gradient.
+        trained_here: The tensors that the KL does not pay for and that show signs of training.
         not_as_saved: The paths of the tensors, outside parameters and buffers, that the model
             given to `load` holds with other values than the saved one did.
     """
@@ -67,7 +68,10 @@ def trained_here(given: nn.Module, template: Network, prior_mean: Tensor) -> str
     """A downloaded model holds no gradients. Most training loops leave their last ones behind."""
     priors, weights = template.unflatten(prior_mean), template.weights()
     paid = {name for name, weight in weights.items() if not torch.equal(weight, priors[name])}
-    moved = (name for name, weight in _by_plain_name(given).items() if weight.grad is not None)
+    leaves = ((n, t) for n, t in registered(given).items() if t.is_leaf and not t.is_inference())
+    held = {plain_name(name): tensor for name, tensor in leaves}
+    # Torch counts each tensor's changes in place, which shows training after a zero_grad() too.
+    moved = [n for n, t in held.items() if t._version > _LOADS or t.grad is not None]
     return listed([name for name in moved if name not in paid])
 
 

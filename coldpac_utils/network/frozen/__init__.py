@@ -32,7 +32,9 @@ def _holds(cut: Cut, network: Network, probe: Inputs) -> bool:
         if before is None or after is None:
             return False
         same = all(map(torch.equal, parts_of(before), parts_of(after)))
-        return same and agree(cut.rest(before), network(x))
+        expected = network(x)
+        network(first_rows(probe, 2))  # What a skipped module or its hook has stored is now stale.
+        return same and agree(cut.rest(before), expected)
     except REJECTIONS:
         return False
     finally:
