@@ -12,14 +12,19 @@ from coldpac_utils.runs.formats import decode_table, encode_table
 from coldpac_utils.runs.results import describe
 
 FORMAT_VERSION = 1
+_DATASETS = {
+    "sampled-diamonds": "diamonds",
+    "report": "synthetic",
+    "resnet-head": "cifar10",
+    "lora": "sst2",
+}
 
 
 def write(
     results: Path, name: str, table: pd.DataFrame, code: dict[str, Any], seconds: float
 ) -> None:
     """Save one benchmark's table and its provenance under `results`."""
-    dataset = {"sampled-diamonds": "diamonds", "report": "synthetic"}.get(name, "fashion_mnist")
-    content, types = encode_table(table, dataset=dataset, seed=0)
+    content, types = encode_table(table, dataset=_DATASETS.get(name, "fashion_mnist"), seed=0)
     record = {
         "format_version": FORMAT_VERSION,
         "columns": types,

@@ -7,7 +7,8 @@ from itertools import product
 import numpy as np
 import peer
 import torch
-from measure import fastest, measure, side_by_side, typical
+from measure import fastest, measure, row, side_by_side, standard_errors_apart
+from pretrained_models import lora, resnet_head
 from scipy.optimize import brentq
 from subjects import diamonds, fashion, head
 
@@ -18,31 +19,6 @@ FITTED_ON = 2000
 BATCHES = (32, 64, 128, 256, 512, 2048)
 TABLE_BATCHES = (1024, 2048, 4096, 8192, 16384)
 AUTO = {"tolerance": 0.05, "max_draws": 24}
-
-
-def row(work, target, pairs, setting, check, gap, allowed, *, scale=1.0):
-    """`scale` extrapolates the peer's time where only a part of its work was run."""
-    ours, theirs = typical(pairs)
-    ratios = [scale * pair[1].seconds / pair[0].seconds for pair in pairs]
-    our_best, their_best = (min(run.seconds for run in side) for side in zip(*pairs, strict=True))
-    return {
-        "work": work,
-        "target": target,
-        "ratio": theirs.seconds * scale / ours.seconds,
-        "rounds": len(pairs),
-        "least_ratio": min(ratios),
-        "most_ratio": max(ratios),
-        "ratio_of_bests": their_best * scale / our_best,
-        "seconds": ours.seconds,
-        "peer_seconds": theirs.seconds * scale,
-        "peer_extrapolated_by": scale,
-        "megabytes": ours.megabytes,
-        "peer_megabytes": theirs.megabytes,
-        "peer_setting": setting,
-        "check": check,
-        "gap": float(gap),
-        "allowed": float(allowed),
-    }
 
 
 @cache
@@ -75,10 +51,9 @@ def sampled(subject, structure, work, target, n, lams, draws):
         lambda: peer.sampled_nlls(la, data, lams, draws, batch),
     )
     ours, theirs = pairs[0]
-    # The sides draw their own noise, so their difference has √2 times one side's error.
-    z = (ours.result.nll - theirs.result.numpy()).abs() / (math.sqrt(2) * ours.result.nll_se + 1e-6)
+    z = standard_errors_apart(ours.result, theirs.result)
     work = f"{work}: {n:,} rows, {len(lams)} λ, {draws} draws"
-    return row(work, target, pairs, f"batch {batch}", "NLL, in standard errors", z.max(), 4)
+    return row(work, target, pairs, f"batch {batch}", "NLL, in standard errors", z, 4)
 
 
 def automatic(structure):
@@ -179,6 +154,8 @@ COMPARISONS = {
     "certificate": certificate,
     "automatic-isotropic": partial(automatic, "isotropic"),
     "automatic-kfac": partial(automatic, "kfac"),
+    "resnet-head": partial(resnet_head, LAMS),
+    "lora": lora,
 }
 
 

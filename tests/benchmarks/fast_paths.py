@@ -69,7 +69,7 @@ def from_the_jacobian(self, gradient):
 
 # path: (the work on which it gains most, the attributes to replace to switch it off)
 PATHS = {
-    "Fused steps": ("CNN, sampled", [(fused, "traced", lambda model: None)]),
+    "Fused steps": ("CNN, sampled", [(fused, "traced", lambda *_: None)]),
     "Channels last": (
         "WideResNet, sampled",
         [(module, "set_layout", lambda *_: None) for module in (fused, layout)],
@@ -78,7 +78,7 @@ PATHS = {
     "Examples last": ("Diamonds MLP, sampled", [(dense_chain, "_WIDEST", 0)]),
     "A λ for each thread": ("Diamonds MLP, sampled", [(sweep, "overlapped", one_by_one)]),
     "A batch for each thread": ("CNN, linearised", [(linearised, "overlapped", one_by_one)]),
-    "A shared trunk": ("CNN, automatic draws", [(shared_trunk, "traced", lambda model: None)]),
+    "A shared trunk": ("CNN, automatic draws", [(shared_trunk, "traced", lambda *_: None)]),
     "Pairs of positions": (
         "CNN, linearised",
         [(output_covariance.BlockCovariance, "_by_position_pairs", from_the_jacobian)],

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import pandas as pd
 import peer
 import torch
-from measure import fastest, measure
+from measure import fastest, measure, standard_errors_apart
 from subjects import diamonds, fashion, head
 
 import coldpac_utils as cp
@@ -64,8 +64,6 @@ def compare(subject, target, prior_var, rows, lams, draws):
     turns = [{name: measure(work) for name, work in sides.items()} for _ in range(ROUNDS)]
     runs = sorted(turns, key=lambda turn: turn["peer"].seconds / turn["mixed"].seconds)[ROUNDS // 2]
     mixed, exact = runs["mixed"].result, runs["exact"].result
-    # The peer draws its own noise, so the difference has √2 times one side's error.
-    z = (exact.nll - runs["peer"].result.numpy()).abs() / (math.sqrt(2) * exact.nll_se + 1e-6)
     return {
         "work": f"{len(test[0]):,} rows, {len(lams)} λ, {draws} draws",
         "target": target,
@@ -75,7 +73,7 @@ def compare(subject, target, prior_var, rows, lams, draws):
         "formats": " ".join(mixed.precision.unique()),
         "nll": exact.nll[0],
         "nll_gap_to_exact": (mixed.nll - exact.nll).abs().max(),
-        "standard_errors_to_peer": z.max(),
+        "standard_errors_to_peer": standard_errors_apart(exact, runs["peer"].result),
     }
 
 
