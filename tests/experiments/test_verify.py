@@ -128,7 +128,7 @@ def test_other_eigenvectors_reproduce_the_results(monkeypatch, choice):
             "points.empirical",
         ),
         (
-            ("certificates.training", "_Descent.__init__", "= 1 / (n *", "= 1.01 / (n *"),
+            ("certificates.descent", "Descent.__init__", "= 1 / (n *", "= 1.01 / (n *"),
             "tight",
             "certificates.mean_kl",
         ),

@@ -11,8 +11,9 @@ from distributed import Client, LocalCluster
 
 from coldpac_utils.experiments import classification
 from coldpac_utils.experiments.ship import main
+from coldpac_utils.experiments.studies import STUDIES
 from coldpac_utils.publishing import build, cli
-from coldpac_utils.runs import cluster, provenance, run
+from coldpac_utils.runs import cluster, provenance, run, units
 from coldpac_utils.runs.executors import read_shipped
 
 UNITS = classification.units("quick")
@@ -44,7 +45,7 @@ def workers(client, folders, monkeypatch, tmp_path):
 def test_workers_with_disks_of_their_own_give_the_serial_tables(
     workers, assert_unbroken, monkeypatch, capsys, tmp_path
 ):
-    monkeypatch.setattr(classification, "import_module", None)  # no stage can run in this process
+    monkeypatch.setattr(units, "resolve_name", None)  # no stage can run in this process
     results = run(UNITS, device="cpu")
     assert results.computed_now
     assert_unbroken(results)
@@ -59,8 +60,9 @@ def test_workers_with_disks_of_their_own_give_the_serial_tables(
 
 def test_ship_takes_a_scheduler(workers, assert_unbroken, monkeypatch):
     monkeypatch.delenv("COLDPAC_SCHEDULER")
-    monkeypatch.setattr(classification, "import_module", None)
-    monkeypatch.setattr(classification, "shipped_units", lambda: UNITS[:2])
+    monkeypatch.setattr(units, "resolve_name", None)
+    study = replace(classification.STUDY, shipped_units=lambda: UNITS[:2])
+    monkeypatch.setitem(STUDIES, "classification", study)
     main(["classification", "--device", "cpu", "--scheduler", workers.scheduler.address])
     assert_unbroken(read_shipped(UNITS[:2]))
 
