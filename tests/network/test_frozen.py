@@ -90,3 +90,12 @@ def test_a_frozen_trunk_sees_the_data_once(name, call):
     CALLS[call](posterior, (x, y))
     assert [rows for rows in SEEN if rows > 32] == [ROWS]  # The smaller batches are probes.
     assert sum(SEEN) < 2 * ROWS
+
+
+def test_a_lone_layer_with_a_frozen_bias_keeps_its_kronecker_factors():
+    torch.manual_seed(0)
+    layer, data = nn.Linear(4, 3).double(), (torch.randn(20, 4).double(), torch.arange(20) % 3)
+    layer.bias.requires_grad_(False)
+    alone, wrapped = (curvature(cp.fit(model, data)) for model in (layer, nn.Sequential(layer)))
+    assert_close(alone, wrapped)
+    assert not torch.equal(alone, alone.diag().diag())

@@ -117,6 +117,8 @@ class Head:
 
     @classmethod
     def if_any(cls, network: Network, probe: Inputs) -> Self | None:
+        if type(network.model) is nn.Linear:
+            return None  # One layer has nothing before it to cut off.
         # With two sizes, a step that is written for one size of batch shows itself.
         first, second = (_Tape(network).record(first_rows(probe, count)) for count in (2, 3))
         if first is None or second is None or first[0] != second[0]:
