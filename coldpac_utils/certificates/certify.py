@@ -63,8 +63,12 @@ def certify(
         method: ``"maurer"``, or ``"catoni"`` at the posterior's λ.
         draws: The fewest independent weight draws to take; rounded up to cover `data` equally.
             By default 100,000, or fewer for large networks.
+        seed: Fixes the draws. The least of several seeds' certificates needs `choices`.
         lams: Values of λ to search for the tightest bound. Free under Maurer's bound.
         prior_vars: Prior variances to search, chosen without `data`. Each counts as a choice.
+        smoothing: For ``"nll"``, the share of each prediction that is spread evenly over the
+            classes, which keeps the loss finite.
+        clip: For ``"clipped"``, the miss that counts as a whole error, in the units of y.
         row_ids: (ids of `data`, ids of `prior_data`), to settle overlap where rows repeat.
         data_free: With ``prior_data=None``, declares that no data shaped the model's frozen
             weights, buffers and other tensors.

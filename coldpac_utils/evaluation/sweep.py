@@ -46,6 +46,9 @@ def sweep(
             every example, and is worth about six plain ones.
         predictive: ``"sampled"`` runs the network on each draw. ``"linearised"`` runs its
             first-order expansion; for regression that has a closed form, and ``draws`` is 0.
+        seed: Fixes the draws.
+        tolerance: With ``draws="auto"``, the accuracy at which to stop.
+        max_draws: With ``draws="auto"``, the most draws for one λ.
         batch_size: Rows per pass, by default chosen to fit the device. It changes only rounding.
         precision: ``"exact"`` is the model's own float32 or float64. ``"mixed"`` lets the sampled
             predictive use half precision on a CUDA device, at each λ where a probe shows that the
