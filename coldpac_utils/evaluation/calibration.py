@@ -29,6 +29,12 @@ def temperature_scaler(
     clips probabilities near 1e-16, so it is a little low if true labels get less than that.
     """
     netcal = import_quietly("netcal.scaling")  # That takes seconds, so it is not at the top.
+    # netcal prints a warning unless every class occurs. No temperature changes a uniform
+    # prediction, so one for each absent class leaves the best temperature where it is.
+    classes = probs.shape[1]
+    absent = np.setdiff1d(np.arange(classes), labels)
+    probs = np.vstack([probs, np.full((len(absent), classes), 1 / classes)])
+    labels = np.concatenate([labels, absent])
     with silenced(), isolated(), torch.enable_grad():
         scaling = netcal.TemperatureScaling().fit(probs.astype(float), labels, tensorboard=False)
     factor = float(np.ravel(scaling.weights)[0])

@@ -41,3 +41,15 @@ def test_the_bins_add_up_to_netcals_ece():
     table = reliability(softmax(logits, axis=1), labels)
     gap = np.average((table.confidence - table.accuracy).abs(), weights=table["count"])
     assert gap == pytest.approx(ece(softmax(logits, axis=1), labels), abs=1e-12)
+
+
+def test_an_absent_class_prints_nothing_and_moves_no_temperature(capsys):
+    generator = np.random.default_rng(0)
+    labels = generator.integers(3, size=200)
+    logits = 3 * (generator.normal(size=(200, 5)) + np.eye(5)[labels])
+    best = minimize_scalar(
+        lambda t: -log_softmax(logits / t, axis=1)[range(200), labels].mean(), bounds=(0.1, 20)
+    )
+    _, temperature = temperature_scaler(softmax(logits, axis=1), labels)
+    assert temperature == pytest.approx(best.x, rel=1e-3)
+    assert capsys.readouterr().out == ""
