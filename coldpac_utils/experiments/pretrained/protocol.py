@@ -24,6 +24,7 @@ IMAGE_BITS = {"length": 6, "pixels": 9}
 SENTENCE_BITS = {"length": 6, "blocks": 3}
 ADAPTER_BITS = {"rank": 4, "halvings": 3}  # paid where `blocks` is not zero
 WORD_BITS = 15
+COUNT_BITS = 16  # paid by a run that stops short of the whole set, for where it stops
 
 # Published certificates on the error with a pretrained prior. None was found for SST-2.
 PUBLISHED = {
@@ -34,7 +35,10 @@ PUBLISHED = {
 
 def code_bits(options: Mapping[str, Any]) -> int:
     """The length of the code word for a route's options and its backbone's."""
-    widths, bits = dict(IMAGE_BITS), 0
+    widths, bits = dict(IMAGE_BITS), 1  # One bit says whether the whole set is used.
+    if "images" in options:
+        options = {**options, "images": options["images"][0]}
+        widths["images"] = COUNT_BITS
     if "prompt" in options:
         widths = SENTENCE_BITS | (ADAPTER_BITS if options["blocks"] else {})
         bits = (WORD_BITS + 1) * len(options["prompt"]) + 1
@@ -97,7 +101,7 @@ _REAL = ("cifar10", "cifar100", "sst2")
 PROFILES = {
     "quick": Profile(("digits",)),
     # Two cores pass about 9 images a second through DINOv2.
-    "cpu": Profile(_REAL, images={"cifar10": (8_000, 1_000), "cifar100": (16_000, 1_000)}),
+    "cpu": Profile(_REAL, images={"cifar10": (8_000, 1_000), "cifar100": (20_000, 1_000)}),
     "gpu": Profile(_REAL),
     "paper": Profile(_REAL, seeds=(0, 1, 2, 3, 4), more_draws=10, partial_sets=False),
 }

@@ -6,12 +6,14 @@ import pytest
 import torch
 
 from coldpac_utils.certificates import training
+from coldpac_utils.data import load_images
 from coldpac_utils.experiments import pretrained
-from coldpac_utils.experiments.pretrained import protocol
+from coldpac_utils.experiments.pretrained import features, protocol
 from coldpac_utils.experiments.pretrained.inputs import sentence_loaders
 from coldpac_utils.models import pretrained as backbones
 from coldpac_utils.models.sentences import pooled
 from coldpac_utils.runs import run
+from coldpac_utils.runs.units import Context
 
 transformers = pytest.importorskip("transformers")
 FILLERS = [f"w{number}" for number in range(20)]
@@ -68,11 +70,11 @@ def test_features_are_those_of_each_sentence_alone(encoder, name):
     loader = sentence_loaders(on(encoder, route(name)))["test"]
     batch = next(iter(loader))
     found = pooled(model, batch["input_ids"], batch["attention_mask"], batch["read"])
-    for features, (text, _) in zip(found, loader.dataset, strict=True):
+    for row, (text, _) in zip(found, loader.dataset, strict=True):
         alone = tokens(text + " it was [MASK] ." * (name != "head"), return_tensors="pt")
         [states] = model(alone["input_ids"]).last_hidden_state
         expected = states.mean(0) if name == "head" else states[-3]
-        torch.testing.assert_close(features, expected)
+        torch.testing.assert_close(row, expected)
 
 
 def test_a_prompt_outside_the_vocabulary_is_not_paid_for(encoder):
@@ -98,3 +100,31 @@ def test_a_choice_outside_the_code_is_refused(change):
 def test_seeds_and_profiles_that_share_images_share_their_features():
     wanted = pretrained.units("gpu", ["cifar10"], [0, 1]) + pretrained.units("paper", ["cifar10"])
     assert len({unit for unit in wanted if unit.stage == "features"}) == 1
+
+
+def test_the_shares_of_all_image_routes_fit_in_delta():
+    whole = {"length": 10, "pixels": 224}
+    bits = [protocol.code_bits(options) for options in (whole, whole | {"images": (8_000, 10)})]
+    assert 64 * 512 * (2.0 ** -bits[0] + 65_536 * 2.0 ** -bits[1]) == 1
+
+
+def test_interrupted_features_go_on_from_the_last_finished_part(tmp_path, monkeypatch):
+    seen = []
+
+    def flattened(model, images, pixels):
+        seen.append(len(images))
+        if sum(seen) > 25 and interrupting:
+            raise KeyboardInterrupt
+        return torch.tensor(images).flatten(1).float()
+
+    monkeypatch.setattr(features, "_IMAGES_A_CHECKPOINT", 10)
+    monkeypatch.setattr(backbones, "backbone", lambda name: torch.nn.Module())
+    monkeypatch.setattr(backbones, "image_features", flattened)
+    unit = on("any", pretrained.units("quick")[0], images=(35, 5))
+    context, interrupting = Context("cpu", (), tmp_path), True
+    with pytest.raises(KeyboardInterrupt):
+        features.compute(unit, context)
+    seen, interrupting = [], False
+    found = features.compute(unit, context).weights["train"]
+    assert sum(seen) == 15 + 5
+    assert found.tolist() == load_images("digits").x_train[:35].reshape(35, -1).tolist()
