@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from myst_nb import glue
 
+from coldpac_utils.runs import Results
+
 
 @dataclass(frozen=True)
 class Page:
@@ -34,14 +36,22 @@ def run_command(chapter: str, chosen: Mapping[str, Any]) -> str:
     'coldpac run regression -p seeds 0,1 -p profile quick'
     """
     words = [f"coldpac run {chapter}"]
-    words += [
-        f"-p {name} {','.join(map(str, chosen[name]))}"
-        for name in ("datasets", "seeds")
-        if chosen[name]
-    ]
-    if chosen["profile"] != "cpu":
-        words.append(f"-p profile {chosen['profile']}")
+    for name, value in chosen.items():
+        if value is not None and name != "device" and (name, value) != ("profile", "cpu"):
+            items = value if isinstance(value, list) else [value]
+            words.append(f"-p {name} {','.join(map(str, items))}")
     return " ".join(words)
+
+
+def attributed(caption: str, results: Results, stored: Results) -> str:
+    """Begin a caption by saying so if its results are not the ones that the text describes."""
+    described = {entry.unit for entry in stored.entries}
+    if all(entry.origin == "shipped" and entry.unit in described for entry in results.entries):
+        return caption
+    return (
+        "Your run: the figures and tables follow your parameters, but the text, with its numbers "
+        f"and conclusions, describes the book's own run. {caption}"
+    )
 
 
 def rounded_up(bounds: Any, places: int) -> Any:

@@ -17,7 +17,9 @@ from coldpac_utils.runs.units import Unit
 from coldpac_utils.runs.worker import Worker
 
 
-def run(units: Iterable[Unit], *, device: str = "auto", live: bool = False) -> Results:
+def run(
+    units: Iterable[Unit], *, device: str = "auto", live: bool = False, recompute: bool = False
+) -> Results:
     """Return the units' results: from ``book/results``, else the user's cache, else computed.
 
     Each unit is cached as it finishes, so the same call resumes an interrupted run. With
@@ -27,13 +29,14 @@ def run(units: Iterable[Unit], *, device: str = "auto", live: bool = False) -> R
     Args:
         device: Where to compute. It has no effect on what is found.
         live: Compute everything now, in this process, and neither read nor write any store.
+        recompute: Skip ``book/results``, as ``COLDPAC_RECOMPUTE=1`` does.
     """
     wanted = list(dict.fromkeys(units))
     if live:
         with tempfile.TemporaryDirectory(prefix="coldpac-") as folder:
             entries = list(Worker.start(Path(folder), None, device).obtain(wanted))
     else:
-        shipped = None if recompute_requested() else Store(shipped_folder())
+        shipped = None if recompute or recompute_requested() else Store(shipped_folder())
         entries = list(obtain(wanted, shipped, device))
     by_unit = {entry.unit: entry for entry in entries}
     return reported(by_unit[unit] for unit in wanted)

@@ -72,6 +72,10 @@ def _call(name: str, unit: "Unit", context: Context) -> Output:
     return resolve_name(name)(unit, context)
 
 
+# What a reader's value changes in a unit's configuration, or None if the unit has no such thing.
+Setting = Callable[["Unit", Any], Mapping[str, Any] | None]
+
+
 @dataclass(frozen=True, eq=False)
 class Study:
     """All that the runner, `verify`, `ship` and a chapter's parameters need of an experiment.
@@ -85,6 +89,7 @@ class Study:
         cheap_dataset: Packaged data on which a stored unit takes seconds, for `verify`.
         shipped_units: Lists the units whose results belong in ``book/results``.
         profiles: What its ``profile`` parameter may name.
+        settings: Its further parameters, such as ``epochs``, by name.
         certified_units: Lists the shipped units whose rows belong in ``certificates.csv``.
         agreement: What `verify` must know of its tables to compare two runs.
     """
@@ -95,6 +100,7 @@ class Study:
     cheap_dataset: str
     shipped_units: Callable[[], Sequence["Unit"]] = field(repr=False)
     profiles: tuple[str, ...] = ("quick", "cpu", "paper")
+    settings: Mapping[str, Setting] = field(default_factory=dict, repr=False)
     certified_units: Callable[[], Sequence["Unit"]] = field(default=list, repr=False)
     agreement: Agreement = field(default_factory=Agreement, repr=False)
 

@@ -38,9 +38,23 @@ def test_wrong_seeds_are_refused(seeds):
         ("regression", {"datasets": ""}, "empty"),
         ("regression", {"profile": "full"}, "quick, cpu, paper"),
         ("regression", {"device": "gpu"}, "auto, cpu, cuda, cuda:N, mps"),
+        ("regression", {"tempering": "posterior"}, "Unknown parameter.*lams"),
+        ("tight", {"tempering": "whole"}, "likelihood, posterior"),
+        ("tight", {"lams": 1}, "besides 1"),
+        *[("tight", {"lams": bad}, "positive") for bad in ("", "0,1", "1-3", "nan", "inf", [True])],
+        *[("tight", {"epochs": bad}, "whole") for bad in (0, 1.5, "1,2", "inf", True, [2])],
+        ("tight", {"draws": 1}, "at least 2"),
+        *[("tight", {"delta": bad}, "probability") for bad in (0, 1, "5%")],
         ("theorem", {"seeds": 0}, "takes no parameters"),
     ],
 )
 def test_errors_give_the_choices(chapter, values, message):
     with pytest.raises(ValueError, match=message):
         validate(chapter, values)
+
+
+@pytest.mark.parametrize("lams", ["1e3,0.1", "[0.1, 1000]", (1000, 0.1, 1), np.array([0.1, 1e3])])
+def test_settings_have_one_normal_form(lams):
+    normal = validate("tight", {"lams": lams, "draws": "1e4", "delta": "0.01", "width": None})
+    assert normal == {"lams": [0.1, 1, 1000], "draws": 10_000, "delta": 0.01, "width": None}
+    assert validate("tight", normal) == normal

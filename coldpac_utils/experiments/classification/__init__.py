@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from coldpac_utils import data
 from coldpac_utils.experiments.classification import protocol
 from coldpac_utils.experiments.classification.agreement import AGREEMENT
+from coldpac_utils.experiments.classification.settings import SETTINGS
 from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.executors import is_shipped, read_shipped, recompute_requested
 
@@ -151,6 +152,7 @@ STUDY = Study(
     datasets=tuple(protocol.STUDIES),
     cheap_dataset="digits",
     shipped_units=shipped_units,
+    settings=SETTINGS,
     agreement=AGREEMENT,
     profiles=tuple(protocol.PROFILES),
 )

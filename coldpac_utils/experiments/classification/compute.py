@@ -16,6 +16,7 @@ from coldpac_utils.evaluation.calibration import reliability, temperature_scaler
 from coldpac_utils.experiments.classification.conventions import Convention
 from coldpac_utils.experiments.classification.curves import compare
 from coldpac_utils.experiments.classification.inputs import Pair, Splits, network
+from coldpac_utils.experiments.settings import DELTA
 from coldpac_utils.models.classification_training import Recipe, flip_and_crop, train_classifier
 from coldpac_utils.models.seeding import seeded
 from coldpac_utils.network.isolation import isolated
@@ -161,7 +162,7 @@ def sweep(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
     if saving:
         early = {"draws": "auto", "max_draws": config["draws"], "tolerance": config["tolerance"]}
         early["batch_size"] = _RESIDUAL_BATCH
-    posterior = _posterior(unit, model, splits)
+    posterior = _posterior(unit, model, splits).at(1.0, tempering=config.get("tempering"))
     scored = {split: splits(split, config["images"]) for split in ("validation", "test")}
     curves, bins = [], []
     for predictive in config["predictives"]:
@@ -215,7 +216,7 @@ def certificates(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
     error. `bound` is a certificate, and all of a network's certificates hold at once.
     """
     config, sample = unit.config, splits("validation", unit.config.get("sample_rows"))
-    n = len(sample[1])
+    n, delta = len(sample[1]), config.get("delta", DELTA)
     posterior = cp.fit(
         model,
         sample,
@@ -223,12 +224,13 @@ def certificates(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
         prior_mean="map",
         mc_samples=config["mc_samples"],
         seed=unit.seed,
-    )
+    ).at(1.0, tempering=config.get("tempering"))
     along_lam = [(lam, v) for v in config["curve_prior_vars"] for lam in config["lams"]]
     grid = list(dict.fromkeys(along_lam + [(1.0, v) for v in config["prior_vars"]]))
     shared: dict[str, Any] = {
         "prior_data": splits("train")[0].cpu(),
         "row_ids": (splits.rows["validation"][:n], splits.rows["train"]),
+        "delta": delta,
         "choices": len(grid) + 1,
         "seed": unit.seed,
     }
@@ -239,7 +241,7 @@ def certificates(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
     final: dict[str, Any] = shared | {"seed": unit.seed + 2**32, "draws": config["draws"]}
     found.append(cp.certify(tightest, sample, **final))
     probs, labels = _probabilities(model, sample)
-    holdout = cp.bounds.holdout(int((probs.argmax(1) != labels).sum()), n)
+    holdout = cp.bounds.holdout(int((probs.argmax(1) != labels).sum()), n, delta=delta)
     rows = [
         {
             "kind": "final" if c is found[-1] else "grid",
@@ -248,7 +250,9 @@ def certificates(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
             **c.as_row(),
             "vacuous": c.vacuous,
             "empirical_se": math.sqrt(c.empirical * (1 - c.empirical) / c.draws),  # at most this
-            "paper_catoni": cp.bounds.catoni(c.empirical, c.kl, n=n, lam=c.posterior.lam),
+            "paper_catoni": cp.bounds.catoni(
+                c.empirical, c.kl, n=n, lam=c.posterior.lam, delta=delta
+            ),
             "holdout": holdout,
         }
         for c in found

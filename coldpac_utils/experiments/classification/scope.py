@@ -80,9 +80,12 @@ def reductions(results: Results) -> list[str]:
 def _residual(sweep: Unit) -> str:
     network, recipe = (sweep.needs[0].config[part] for part in ("network", "recipe"))
     paper = STUDIES[sweep.study].recipe
-    if network["width"] == _PAPER.residual.network["width"]:
+    if "stem_stride" not in network:
+        other = network["width"] != _PAPER.residual.network["width"]
         return (
-            f"{recipe['epochs']} epochs with a warm-up and clipped gradients (not "
+            f"WideResNet-22-{network['width']}, "
+            * other
+            + f"{recipe['epochs']} epochs with a warm-up and clipped gradients (not "
             f"{paper['epochs']}), with curvature from {sweep.config['curvature_rows']:,} images "
             "and fewer draws where a curve is flat"
         )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from coldpac_utils.experiments.mean_field.agreement import AGREEMENT
 from coldpac_utils.experiments.mean_field.protocol import CLASSES, NETWORKS, PROFILES
+from coldpac_utils.experiments.settings import entry
 from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.executors import read_shipped
 
@@ -48,5 +49,8 @@ STUDY = Study(
     datasets=("digits", "mnist", "cifar10"),
     cheap_dataset="digits",
     shipped_units=shipped_units,
+    settings={
+        name: entry(name) for name in ("lams", "prior_vars", "draws", "epochs", "width", "delta")
+    },
     agreement=AGREEMENT,
 )

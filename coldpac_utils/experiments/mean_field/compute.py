@@ -15,6 +15,7 @@ import coldpac_utils as cp
 from coldpac_utils.certificates.gibbs_risk import gibbs_error
 from coldpac_utils.data import load_images, split_rows
 from coldpac_utils.experiments.mean_field.families import Pair, families
+from coldpac_utils.experiments.settings import DELTA
 from coldpac_utils.models.classification_training import Recipe, train_classifier
 from coldpac_utils.models.mlp import mlp
 from coldpac_utils.network.isolation import isolated
@@ -51,6 +52,7 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
     fitted, scored = ((data[0][r], data[1][r]) for r in (order[:count], order[::-1][:count].copy()))
 
     points, certificates = [], []
+    delta, draws = config.get("delta", DELTA), config.get("draws", n)
     with isolated():
         grids = families(model, start, data, fitted, config, seed)
         choices = (len(grids) - 1) * len(config["prior_vars"])
@@ -58,7 +60,7 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
             least, best = math.inf, None
             for posterior in posteriors:
                 error, kl = gibbs_error(posterior, *scored, seed=seed), posterior.kl()
-                estimate = cp.bounds.maurer(error, kl + math.log(choices), n=n)
+                estimate = cp.bounds.maurer(error, kl + math.log(choices), n=n, delta=delta)
                 points.append(
                     _settings(family, posterior)
                     | {"rows": len(scored[1]), "empirical": error, "kl": kl, "estimate": estimate}
@@ -66,7 +68,15 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
                 if estimate < least:
                     least, best = estimate, posterior
             if family != INVALID and best is not None:
-                found = cp.certify(best, data, prior_data=None, choices=choices, draws=n, seed=seed)
+                found = cp.certify(
+                    best,
+                    data,
+                    prior_data=None,
+                    delta=delta,
+                    choices=choices,
+                    draws=draws,
+                    seed=seed,
+                )
                 certificates.append(
                     _settings(family, best)
                     | found.as_row()

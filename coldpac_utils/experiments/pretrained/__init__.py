@@ -5,6 +5,7 @@ from itertools import chain
 
 from coldpac_utils import data
 from coldpac_utils.experiments.pretrained.protocol import PROFILES, ROUTES, Profile
+from coldpac_utils.experiments.settings import entry
 from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.comparison import Agreement
 from coldpac_utils.runs.executors import is_shipped, read_shipped, recompute_requested
@@ -95,6 +96,11 @@ STUDY = Study(
     cheap_dataset="digits",
     shipped_units=shipped_units,
     profiles=tuple(PROFILES),
+    settings={"lams": entry("lams", stages=["head"])}
+    | {
+        name: entry(name, stages=["head", "adapters"])
+        for name in ("draws", "epochs", "delta", "tempering")
+    },
     certified_units=certified_units,
     agreement=Agreement(
         scales=("lam",),

@@ -9,7 +9,7 @@ from torch import nn
 import coldpac_utils as cp
 from coldpac_utils.certificates.gibbs_risk import gibbs_risk
 from coldpac_utils.certificates.losses import ERROR
-from coldpac_utils.experiments.certifying import Certifier, labelled
+from coldpac_utils.experiments.certifying import Certifier, failure_probabilities, labelled
 from coldpac_utils.experiments.pretrained import protocol
 from coldpac_utils.experiments.pretrained.features import described
 from coldpac_utils.experiments.pretrained.inputs import (
@@ -76,21 +76,21 @@ def _certified(
     options = {
         "prior_data": None,
         "pretrained_on": outside,
-        "delta": protocol.DELTA,
-        "mc_delta": protocol.MC_DELTA,
+        **failure_probabilities(unit, protocol.DELTA, protocol.MC_DELTA),
         "choices": protocol.choices(config, unit.seed),
     }
     training = {name: config[name] for name in ("epochs", "batch_size")}
+    training["tempering"] = config.get("tempering", "likelihood")
     posterior = cp.fit_for_bound(model, data["train"], **training, seed=unit.seed)
     certifier, tables = Certifier(unit, data["train"], n, options), {}
     if unit.stage == "head":
-        tables["curve"], posterior = certifier.curve(posterior, protocol.LAMS)
+        tables["curve"], posterior = certifier.curve(posterior, config.get("lams", protocol.LAMS))
     row = {
         "classes": classes,
         "prior": "pretrained" if outside else "data-free",
         "structure": posterior.structure,
         "weights": posterior.size,
-        **certifier.row(posterior, config["passes"], 0),
+        **certifier.final(posterior),
         **_on_the_test_set(posterior, data["test"], unit.seed),
         **about,
     }

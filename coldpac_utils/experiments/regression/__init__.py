@@ -6,6 +6,7 @@ from dataclasses import asdict
 from coldpac_utils.data import TABLES
 from coldpac_utils.experiments.regression.agreement import AGREEMENT
 from coldpac_utils.experiments.regression.protocol import PROFILES, RECIPES, SPLIT_SEED, SPLITS
+from coldpac_utils.experiments.settings import entry
 from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.executors import read_shipped
 
@@ -43,11 +44,17 @@ def stored_results() -> Results:
     return read_shipped(shipped_units())
 
 
+def _epochs(unit: Unit, epochs: int) -> dict:
+    return {"schedule": unit.config["schedule"] | {"epochs": epochs}}
+
+
 STUDY = Study(
     name="regression",
     stages=STAGES,
     datasets=tuple(TABLES),
     cheap_dataset="abalone",
     shipped_units=shipped_units,
+    settings={name: entry(name) for name in ("lams", "prior_vars", "draws", "width", "delta")}
+    | {"epochs": _epochs},
     agreement=AGREEMENT,
 )

@@ -17,6 +17,7 @@ from coldpac_utils.experiments.regression.moment import (
     gaussian_nll,
     sampled_moment,
 )
+from coldpac_utils.experiments.regression.protocol import WIDTH
 from coldpac_utils.models.mlp import mlp
 from coldpac_utils.models.table_training import (
     Pair,
@@ -82,6 +83,8 @@ def study(table: Table, config: Config, *, seed: int, device: str) -> dict[str, 
             _moments(trained, posterior, prior_var, config) for prior_var in config["prior_vars"]
         ).reset_index(drop=True),
     }
+    if "delta" in config:
+        tables["networks"]["delta"] = config["delta"]
     for frame in tables.values():
         frame.insert(0, "recipe", config["recipe"])
     return tables
@@ -90,7 +93,9 @@ def study(table: Table, config: Config, *, seed: int, device: str) -> dict[str, 
 def train(table: Table, config: Config, *, seed: int, device: str) -> Trained:
     """Follow the recipe. It reads only the training rows and those that Table 1 leaves unused."""
     seeds, splits = Seeds.spawn(seed), scaled_splits(table, config)
-    model = mlp(table.x.shape[1], seed=seeds.weights).to(device)
+    model = mlp(table.x.shape[1], hidden=[config.get("width", WIDTH)] * 2, seed=seeds.weights).to(
+        device
+    )
     schedule = Schedule(**config["schedule"])
     held_out = splits["rest"] if schedule.patience else None
     epochs = train_on_table(model, splits["train"], schedule, held_out=held_out, seed=seeds.batches)

@@ -9,6 +9,7 @@ from scipy.interpolate import CubicSpline
 
 from coldpac_utils.bounds import approximate, approximate_lam_limit, proposition
 from coldpac_utils.experiments.regression.protocol import LAMS
+from coldpac_utils.experiments.settings import DELTA
 from coldpac_utils.runs import Results
 
 NETWORK = ["recipe", "dataset", "seed"]
@@ -46,6 +47,11 @@ def at_prior(table: pd.DataFrame, prior_var: float) -> pd.DataFrame:
     return rows
 
 
+def nearest_prior(table: pd.DataFrame, prior_var: float) -> float:
+    """Return the table's prior variance that is nearest to this one, by ratio."""
+    return float(min(table["prior_var"].unique(), key=lambda own: abs(np.log(own / prior_var))))
+
+
 def approximate_curves(networks: pd.DataFrame, prior_var: float, points: int = 60) -> pd.DataFrame:
     """Return B_approximate and its terms, each network on its own grid below its `lam_limit`.
 
@@ -64,6 +70,7 @@ def approximate_curves(networks: pd.DataFrame, prior_var: float, points: int = 6
             **{name: network[name] for name in ("d", "h", "rss", "oracle_dist2")},
             mean_dist2=0.0,
             label_var=network["noise_var"],
+            delta=network.get("delta", DELTA),
         )
         columns = dict(zip(NETWORK, key, strict=True)) | {
             "lam": lams,
@@ -97,7 +104,13 @@ def _curves_of(
     for prior_var in np.unique(prior_vars):
         rows = prior_vars == prior_var
         risk[rows] = proposition.risk(lams[rows], rss=network["rss"], prior_var=prior_var, **shared)
-        kl_term[rows] = proposition.kl_term(lams[rows], mean_dist2=0, prior_var=prior_var, **shared)
+        kl_term[rows] = proposition.kl_term(
+            lams[rows],
+            mean_dist2=0,
+            prior_var=prior_var,
+            delta=network.get("delta", DELTA),
+            **shared,
+        )
 
     curvature = network["h"] / (network["d"] * network["noise_var"])
     variances, floor = 1 / (lams * curvature + 1 / prior_vars), _floor(network)

@@ -13,6 +13,7 @@ SPLITS = {
 }
 # Every network sees the same split, so no row is a test row for one seed and tuned on by another.
 SPLIT_SEED = 0
+WIDTH = 100  # of both hidden layers
 
 # A noise variance of None is fitted on the rows that Table 1 leaves unused.
 RECIPES: dict[str, dict[str, Any]] = {

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from coldpac_utils.experiments.settings import entry
 from coldpac_utils.experiments.tight.agreement import AGREEMENT
-from coldpac_utils.experiments.tight.protocol import PROFILES, ROUTES, STUDIES
+from coldpac_utils.experiments.tight.protocol import PROFILES, ROUTES, STUDIES, choices
 from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.executors import read_shipped
 
@@ -35,12 +36,27 @@ def stored_results() -> Results:
     return read_shipped(units("cpu"))
 
 
+def _lams(unit: Unit, lams: list[float]) -> dict | None:
+    return {"lams": lams} if unit.config["curve"] else None
+
+
+def _width(unit: Unit, width: int) -> dict | None:
+    if not unit.config["hidden"]:
+        return None
+    choices(
+        dict(unit.config) | {"hidden": width}, unit.seed
+    )  # This refuses what the code cannot pay.
+    return {"hidden": width}
+
+
 STUDY = Study(
     name="tight",
     stages=STAGES,
     datasets=tuple(STUDIES),
     cheap_dataset="digits",
     shipped_units=shipped_units,
+    settings={"lams": _lams, "width": _width}
+    | {name: entry(name) for name in ("draws", "epochs", "delta", "tempering")},
     agreement=AGREEMENT,
     certified_units=units,
 )

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 import coldpac_utils as cp
 from coldpac_utils.certificates.gibbs_risk import gibbs_error
 from coldpac_utils.data import load_images, split_rows
-from coldpac_utils.experiments.certifying import Certifier, labelled
+from coldpac_utils.experiments.certifying import Certifier, failure_probabilities, labelled
 from coldpac_utils.experiments.tight import protocol
 from coldpac_utils.models.classification_training import Recipe, train_classifier
 from coldpac_utils.models.features import Features
@@ -90,20 +90,23 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
     sample, n = setting.sample, len(setting.sample[1])
     choices = protocol.choices(config, seed)
     options = {name: config[name] for name in ("structure", "prior_var", "epochs")}
+    options["tempering"] = config.get("tempering", "likelihood")
     posterior = cp.fit_for_bound(
         setting.model, sample, **options, untrained=not config["prior_tenths"], seed=seed
     )
-    paid = {"delta": protocol.DELTA, "mc_delta": protocol.MC_DELTA, "choices": choices}
+    paid = failure_probabilities(unit, protocol.DELTA, protocol.MC_DELTA) | {"choices": choices}
     certifier, tables = Certifier(unit, sample, n, setting.declared | paid), {}
     with isolated():
         if config["curve"]:
-            tables["curve"], posterior = certifier.curve(posterior, protocol.LAMS)
+            tables["curve"], posterior = certifier.curve(
+                posterior, config.get("lams", protocol.LAMS)
+            )
         row = {
             "classes": config["classes"],
             "prior": "learned" if config["prior_tenths"] else "data-free",
             "structure": config["structure"],
             "weights": posterior.size,
-            **certifier.row(posterior, config["passes"], 0),
+            **certifier.final(posterior),
             "mean_error": _errors(posterior, sample) / n,
             "test_error": gibbs_error(posterior, *setting.test, seed=seed, passes=2),
             "test_rows": len(setting.test[1]),
@@ -111,9 +114,9 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
         if config["prior_tenths"]:
             prior = posterior.prior()
             row["holdout"] = cp.bounds.holdout(
-                _errors(prior, sample), n, delta=protocol.DELTA / choices
+                _errors(prior, sample), n, delta=paid["delta"] / choices
             )
-            own = certifier.row(prior, config["passes"], 1)
+            own = certifier.final(prior, stream=1)
             row |= {"prior_empirical": own["empirical"], "prior_bound": own["bound"]}
     tables["certificates"] = pd.DataFrame([row])
     return labelled(tables, unit)
