@@ -81,6 +81,13 @@ def _certified(
     }
     training = {name: config[name] for name in ("epochs", "batch_size")}
     training["tempering"] = config.get("tempering", "likelihood")
+    if "prior_var" in config:
+        training["prior_var"] = {
+            name: variance
+            for part, variance in config["prior_var"].items()
+            for name, _ in model.named_parameters()
+            if part in name
+        }
     posterior = cp.fit_for_bound(model, data["train"], **training, seed=unit.seed)
     certifier, tables = Certifier(unit, data["train"], n, options), {}
     if unit.stage == "head":

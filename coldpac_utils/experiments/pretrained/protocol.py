@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from coldpac_utils.bounds.codes import choices_for_index
+from coldpac_utils.bounds.codes import choices_for_index, coded_variance
 
 DELTA, MC_DELTA = 0.035, 0.01
 LAMS = (2**-10, 2**-7, *(2.0**k for k in range(-5, 3)), 16.0, 128.0)
@@ -61,6 +61,8 @@ class Route:
 
     In `training`, `length` is that of each feature vector, and `passes` over the sample give the
     final draws. Adapters go in the last `blocks`, and their output is halved `halvings` times.
+    `prior_var` states the prior variances by a part of each parameter's name. Without it
+    they are learned.
     """
 
     backbone: Mapping[str, Any]
@@ -73,6 +75,11 @@ _PLAIN = {"backbone": DISTILBERT, "prompt": []}
 _PROMPTED = {"backbone": DISTILBERT, "prompt": ["it", "was"]}
 _SENTENCE_HEAD = _HEAD | {"blocks": 0, "passes": 100}
 _ADAPTERS = {"blocks": 1, "rank": 4, "halvings": 3, "epochs": 4, "batch_size": 32, "passes": 4}
+# These are on the grid of learned variances, so `fit_for_bound` charges as much for them.
+_STATED = {"lora_A": 1e-4, "lora_B": 0.01, "head.0.weight": 0.12, "head.0.bias": 1e-4}
+_QUIET = {"batch_size": 16, "epochs": 2} | {
+    "prior_var": {part: coded_variance(variance)[0] for part, variance in _STATED.items()}
+}
 
 ROUTES = {
     "digits": {"head": Route({"backbone": STAND_IN, "pixels": 8}, _HEAD | {"passes": 2})},
@@ -81,6 +88,7 @@ ROUTES = {
     "sst2": {
         "head": Route(_PLAIN, _SENTENCE_HEAD),
         "prompted_head": Route(_PROMPTED, _SENTENCE_HEAD),
+        "lora": Route(_PLAIN, _HEAD | _ADAPTERS | _QUIET),
         "prompted_lora": Route(_PROMPTED, _HEAD | _ADAPTERS),
     },
 }
@@ -101,7 +109,7 @@ _REAL = ("cifar10", "cifar100", "sst2")
 PROFILES = {
     "quick": Profile(("digits",)),
     # Two cores pass about 9 images a second through DINOv2.
-    "cpu": Profile(_REAL, images={"cifar10": (8_000, 1_000), "cifar100": (20_000, 1_000)}),
+    "cpu": Profile(_REAL, images={"cifar10": (14_000, 1_000), "cifar100": (20_000, 1_000)}),
     "gpu": Profile(_REAL),
     "paper": Profile(_REAL, seeds=(0, 1, 2, 3, 4), more_draws=10, partial_sets=False),
 }

@@ -55,12 +55,13 @@ def route(name):
     return unit
 
 
-@pytest.mark.parametrize(("name", "weights"), [("head", 34), ("prompted_lora", 34 + 4 * 4 * 16)])
+@pytest.mark.parametrize(("name", "weights"), [("head", 34), ("lora", 34 + 4 * 4 * 16)])
 def test_a_route_certifies_each_sentence_once_and_pays_its_code(encoder, name, weights):
     unit = on(encoder, route(name), passes=2, epochs=1)
     [row] = run([unit], live=True)["certificates"].itertuples()
     assert (row.n, row.test_rows, row.weights, row.prior) == (200, 41, weights, "pretrained")
-    assert row.choices > protocol.choices(unit.config, 0)
+    # The prior variance of each parameter costs over a hundred choices, learned or stated.
+    assert row.choices > protocol.choices(unit.config, 0) * 100 ** (2 if name == "head" else 6)
     assert row.empirical < 0.4 and row.test_error < row.bound
 
 
