@@ -24,16 +24,19 @@ FEATURE_BITS = {
     "local_contrast": 1,
 }
 NETWORK_BITS = {"hidden": 9, "channels": 4, "prior_tenths": 4}  # tenths of the rows train the prior
-# One more says whether the parameters share a variance. The rest are spare: a margin for what has
-# no option, such as the layout of the convolutions and the grid of variances.
+# One more says whether the parameters share a variance. The rest are spare, for later options.
 CODE_BITS = 64
 SPARE_BITS = CODE_BITS - sum((FEATURE_BITS | NETWORK_BITS).values()) - 1
 
 # Published certificates on the Gibbs error, by study and kind of prior.
 PUBLISHED = {
-    ("mnist", "data-free"): {"Pérez-Ortiz et al.": 0.2165, "Lotfi et al.": 0.116},
+    ("mnist", "data-free"): {
+        "Pérez-Ortiz et al.": 0.2165,
+        "Wu et al.": 0.158,
+        "Lotfi et al.": 0.116,
+    },
     ("binary_mnist", "data-free"): {"Dziugaite and Roy": 0.161},
-    ("fashion_mnist", "data-free"): {"Lotfi et al.": 0.328},
+    ("fashion_mnist", "data-free"): {"Lotfi et al.": 0.328, "Wu et al.": 0.242},
     ("cifar10", "data-free"): {"Lotfi et al.": 0.582},
     ("mnist", "learned"): {"Pérez-Ortiz et al.": 0.0155},
 }

@@ -40,7 +40,13 @@ def test_later_seeds_cost_more_and_all_together_fit_in_delta():
 
 def test_the_readme_repeats_the_headline_rows_rounded_up():
     readme = (book_root() / "README.md").read_text(encoding="utf-8")
-    for row in pd.read_csv(CSV).query("route == @protocol.HEADLINE").itertuples():
-        published = min(protocol.PUBLISHED[row.study, row.prior].values())
+    for row in pd.read_csv(CSV).query("route in (@protocol.HEADLINE, 'small')").itertuples():
+        sources = protocol.PUBLISHED[row.study, row.prior]
+        source, inputs = (
+            min(sources, key=sources.get),
+            "Pixels" if row.route == "small" else "Edges",
+        )
         bound = math.ceil(1000 * row.bound) / 1000
-        assert f"| {TITLES[row.study]} | {bound} | {published} | {row.lam:g} |" in readme
+        assert (
+            f"| {TITLES[row.study]} | {inputs} | {bound} | {sources[source]} | {source} |" in readme
+        )
