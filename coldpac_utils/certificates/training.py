@@ -71,7 +71,8 @@ def fit_for_bound(
         structure: As in :func:`fit`.
         prior_var: A number, or one per parameter name, chosen without `data`. By default each
             parameter's is learned, and the posterior remembers the cost for `certify` to pay:
-            about 8 nats each. For a trained start, give a small one instead.
+            about 8 nats each. For a trained start, give a small one instead. Give small ones
+            for adapters too: trained on small batches, theirs can grow without limit.
         epochs: Passes over `data`. A small sample gets more, to make at least 1,000 steps.
         step: Adam's first step size, in posterior standard deviations.
         untrained: Declares that no data shaped `model`. Without it, ``certify(prior_data=None)``

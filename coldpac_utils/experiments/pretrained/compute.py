@@ -79,7 +79,7 @@ def _certified(
         **failure_probabilities(unit, protocol.DELTA, protocol.MC_DELTA),
         "choices": protocol.choices(config, unit.seed),
     }
-    training = {name: config[name] for name in ("epochs", "batch_size")}
+    training = {name: config[name] for name in ("epochs", "batch_size", "step") if name in config}
     training["tempering"] = config.get("tempering", "likelihood")
     if "prior_var" in config:
         training["prior_var"] = {

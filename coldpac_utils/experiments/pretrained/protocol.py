@@ -73,6 +73,7 @@ _HEAD = {"length": 10, "epochs": 20, "batch_size": 250, "passes": 20}
 _IMAGES = {"backbone": DINOV2, "pixels": 224}
 _PLAIN = {"backbone": DISTILBERT, "prompt": []}
 _PROMPTED = {"backbone": DISTILBERT, "prompt": ["it", "was"]}
+_IMAGE_HEAD = _HEAD | {"epochs": 100, "step": 0.05, "passes": 100}
 _SENTENCE_HEAD = _HEAD | {"blocks": 0, "passes": 100}
 _ADAPTERS = {"blocks": 1, "rank": 4, "halvings": 3, "epochs": 4, "batch_size": 32, "passes": 4}
 # These are on the grid of learned variances, so `fit_for_bound` charges as much for them.
@@ -83,8 +84,8 @@ _QUIET = {"batch_size": 16, "epochs": 2} | {
 
 ROUTES = {
     "digits": {"head": Route({"backbone": STAND_IN, "pixels": 8}, _HEAD | {"passes": 2})},
-    "cifar10": {"head": Route(_IMAGES, _HEAD)},
-    "cifar100": {"head": Route(_IMAGES, _HEAD)},
+    "cifar10": {"head": Route(_IMAGES, _IMAGE_HEAD)},
+    "cifar100": {"head": Route(_IMAGES, _IMAGE_HEAD)},
     "sst2": {
         "head": Route(_PLAIN, _SENTENCE_HEAD),
         "prompted_head": Route(_PROMPTED, _SENTENCE_HEAD),

@@ -55,8 +55,11 @@ STUDY = Study(
     datasets=tuple(STUDIES),
     cheap_dataset="digits",
     shipped_units=shipped_units,
-    settings={"lams": _lams, "width": _width}
-    | {name: entry(name) for name in ("draws", "epochs", "delta", "tempering")},
+    settings={
+        "lams": _lams,
+        "width": _width,
+        **{name: entry(name) for name in ("draws", "epochs", "delta", "tempering")},
+    },
     agreement=AGREEMENT,
     certified_units=units,
 )

@@ -1,0 +1,17 @@
+import io
+
+import pytest
+
+from coldpac_utils.experiments import pretrained
+from coldpac_utils.plots.pretrained import ledgers
+
+
+def test_each_bar_rises_from_the_error_on_the_sample_to_the_certificate():
+    rows = pretrained.stored_results()["certificates"]
+    figure = ledgers(rows)
+    figure.savefig(io.BytesIO())
+    parts = figure.axes[0].patches
+    assert len(parts) == 4 * len(rows) > 0 and all(part.get_width() > 0 for part in parts)
+    assert [part.get_width() for part in parts[::4]] == pytest.approx(rows.empirical.tolist())
+    ends = [part.get_x() + part.get_width() for part in parts[3::4]]
+    assert ends == pytest.approx(rows.bound.tolist())
