@@ -85,7 +85,7 @@ _QUIET = {"batch_size": 16, "epochs": 2} | {
 ROUTES = {
     "digits": {"head": Route({"backbone": STAND_IN, "pixels": 8}, _HEAD | {"passes": 2})},
     "cifar10": {"head": Route(_IMAGES, _IMAGE_HEAD)},
-    "cifar100": {"head": Route(_IMAGES, _IMAGE_HEAD)},
+    "cifar100": {"head": Route(_IMAGES, _IMAGE_HEAD | {"epochs": 25, "passes": 10})},
     "sst2": {
         "head": Route(_PLAIN, _SENTENCE_HEAD),
         "prompted_head": Route(_PROMPTED, _SENTENCE_HEAD),
@@ -110,7 +110,7 @@ _REAL = ("cifar10", "cifar100", "sst2")
 PROFILES = {
     "quick": Profile(("digits",)),
     # Two cores pass about 9 images a second through DINOv2.
-    "cpu": Profile(_REAL, images={"cifar10": (14_000, 1_000), "cifar100": (20_000, 1_000)}),
+    "cpu": Profile(_REAL, images={"cifar10": (14_000, 1_000), "cifar100": (16_000, 500)}),
     "gpu": Profile(_REAL),
     "paper": Profile(_REAL, seeds=(0, 1, 2, 3, 4), more_draws=10, partial_sets=False),
 }
