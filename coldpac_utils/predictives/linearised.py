@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 
 from coldpac_utils.network.batches import Batches, first_rows
-from coldpac_utils.network.gradients import Gradient, each_batch, gradient_batch_size
+from coldpac_utils.network.gradients import Gradient, each_batch
 from coldpac_utils.network.kernels import collected
-from coldpac_utils.network.layers import Layers, covered_names, with_exact_layers
+from coldpac_utils.network.layers import Layers, with_exact_layers
 from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.network.network import Network
 from coldpac_utils.predictives.cpu.layout import arrange_for_cpu
-from coldpac_utils.predictives.cpu.two_threads import overlapped
 from coldpac_utils.predictives.output_covariance import (
     BlockCovariance,
     add_share,
@@ -24,8 +23,6 @@ from coldpac_utils.weights.noise import normal_batches
 
 # Up to this many outputs, all λ are computed at once, and a classifier keeps its covariances.
 FEW_OUTPUTS = 24
-# Two threads share only the covariances, which with fewer λ may be the lesser part of the work.
-_OVERLAPPED_LAMS, _OVERLAPPED_BATCHES = 10, 8
 _OVERLAPPED_OUTPUTS = 2**13  # With fewer, two threads that draw them only contend for Python.
 _TOGETHER = 4  # This many draws are made at once.
 
@@ -40,19 +37,6 @@ def _cholesky(covariance: Tensor) -> Tensor:
     unit = torch.eye(wide.shape[1], dtype=wide.dtype)
     jitter = 64 * limits.eps * wide.diagonal(dim1=1, dim2=2).amax(1) + limits.tiny
     return torch.linalg.cholesky(wide + jitter[:, None, None] * unit).to(covariance)
-
-
-def _worth_overlapping(
-    network: Network, layers: Layers, batches: Batches, lams: int, batch_size: int | None
-) -> bool:
-    x, factored = (
-        first_rows(batches.probe, 2),
-        len(covered_names(network, layers)) == len(network.names),
-    )
-    if not (x.is_cpu and batches.in_memory and factored and lams >= _OVERLAPPED_LAMS):
-        return False
-    least = max(batch_size or 0, gradient_batch_size(network, x, network.width(x), 0))
-    return len(batches) >= _OVERLAPPED_BATCHES * least
 
 
 def summarised_outputs(
@@ -99,9 +83,7 @@ def summarised_outputs(
     def measure(layers: Layers) -> list[Tensor]:
         names = list(network.names)
         each = each_batch(network, layers, names, batches, directions, batch_size)
-        worthwhile = _worth_overlapping(network, layers, batches, len(lams), batch_size)
-        found = overlapped(of_batch, each) if worthwhile else map(of_batch, each)
-        return collected(found, len(batches))
+        return collected(map(of_batch, each), len(batches))
 
     mean, *summaries = with_exact_layers(network, x, measure)
     return mean, summaries

@@ -13,7 +13,7 @@ import coldpac_utils as cp
 from coldpac_utils.evaluation import sweep
 from coldpac_utils.models.convolutional import image_classifier
 from coldpac_utils.posteriors import curvature
-from coldpac_utils.predictives import linearised, output_covariance, per_example, shared_trunk
+from coldpac_utils.predictives import output_covariance, per_example, shared_trunk
 from coldpac_utils.predictives.cpu import dense_chain, fused, layout
 
 
@@ -74,10 +74,8 @@ PATHS = {
         "WideResNet, sampled",
         [(module, "set_layout", lambda *_: None) for module in (fused, layout)],
     ),
-    "Pooling before the ReLU": ("CNN, linearised", [(layout, "_POOLED", ())]),
     "Examples last": ("Diamonds MLP, sampled", [(dense_chain, "_WIDEST", 0)]),
     "A λ for each thread": ("Diamonds MLP, sampled", [(sweep, "overlapped", one_by_one)]),
-    "A batch for each thread": ("CNN, linearised", [(linearised, "overlapped", one_by_one)]),
     "A shared trunk": ("CNN, automatic draws", [(shared_trunk, "traced", lambda *_: None)]),
     "Pairs of positions": (
         "CNN, linearised",

@@ -1,14 +1,11 @@
-"""Changes to a private copy of a model that save time on a CPU, and keep its gradients."""
+"""The memory layout that makes a private copy's convolutions quicker on a CPU."""
 
 import torch
 from torch import Tensor, nn
 
 from coldpac_utils.network.batches import first_rows
 from coldpac_utils.network.batches.inputs import Inputs
-from coldpac_utils.network.layers import is_unaltered
 from coldpac_utils.network.network import Network
-
-_POOLED = (nn.Conv2d, nn.ReLU, nn.MaxPool2d)
 
 
 def same_but_for_rounding(found: Tensor, expected: Tensor) -> bool:
@@ -39,27 +36,8 @@ def set_layout(model: nn.Module, layout: torch.memory_format) -> None:
             module.weight.data = module.weight.data.clone(memory_format=layout)
 
 
-class _PoolingFirst(nn.Sequential):
-    """Reorders its steps as it runs, so a model that indexes or slices it sees no change."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        steps = list(self)
-        for at in range(1, len(steps) - 1):
-            # After a convolution, an in-place ReLU changes no tensor that anything else reads.
-            in_order = tuple(map(type, steps[at - 1 : at + 2])) == _POOLED
-            if in_order and not steps[at + 1].return_indices:
-                steps[at], steps[at + 1] = steps[at + 1], steps[at]
-        for step in steps:
-            x = step(x)
-        return x
-
-
 def arrange_for_cpu(network: Network, x: Inputs) -> None:
-    """Make each change that the model can take.
-
-    Convolutions get the channels-last layout. A max-pooling commutes with the ReLU before it, and
-    by going first it leaves less to rectify.
-    """
+    """Give the convolutions the channels-last layout, if the model can take it."""
     # cuDNN's full-precision kernels are written for the default layout.
     if not (x.is_cpu and any(isinstance(module, nn.Conv2d) for module in network.modules())):
         return
@@ -68,7 +46,3 @@ def arrange_for_cpu(network: Network, x: Inputs) -> None:
     set_layout(network.model, torch.channels_last)
     if not gives(network, probe, expected):
         set_layout(network.model, torch.contiguous_format)
-    for module in network.model.modules():
-        steps = list(module) if type(module) is nn.Sequential else []
-        if any(type(step) is nn.MaxPool2d for step in steps) and all(map(is_unaltered, steps)):
-            module.__class__ = _PoolingFirst
