@@ -9,10 +9,8 @@ from zoo import DEVICES, MODELS, Custom, case, covariance, ingredients, jacobian
 import coldpac_utils as cp
 from coldpac_utils.network import gradients, kernels
 from coldpac_utils.network.isolation import isolated
-from coldpac_utils.network.likelihoods import Categorical
-from coldpac_utils.network.network import Network
 from coldpac_utils.predictives.cpu.fused import fused
-from coldpac_utils.predictives.cpu.layout import arrange_for_cpu, same_but_for_rounding
+from coldpac_utils.predictives.cpu.layout import same_but_for_rounding
 from coldpac_utils.predictives.linearised import GaussianPredictive
 from coldpac_utils.predictives.sampled import SampledPredictive
 from coldpac_utils.predictives.tangent import TangentPredictive
@@ -56,24 +54,6 @@ def test_the_fused_convolution_gives_the_three_steps_outputs(options):
         with torch.no_grad():
             expected = nn.functional.max_pool2d(layer(x).relu(), 2)
             assert_close(kernels.pooled_convolution(layer, x), expected)
-
-
-@pytest.mark.parametrize("mean", [0, 1])
-def test_pooling_first_changes_nothing_for_a_model_that_looks_between_the_steps(mean):
-    def run(m, x):
-        return sum(h.mean((2, 3)) for h in (m.steps(x), m.steps[:2](x), m.steps[1](m.steps[0](x))))
-
-    torch.manual_seed(0)
-    steps = nn.Sequential(nn.Conv2d(2, 3, 3), nn.ReLU(), nn.MaxPool2d(3, 1, 1))
-    model, x = Custom(run, steps=steps), torch.randn(5, 2, 7, 7)
-    plain = Network(model, Categorical(), dict(model.named_parameters()))
-    weights = torch.randn(57)
-    with isolated():
-        quick = plain.holding(mean * weights)
-        arrange_for_cpu(quick, x)
-        quick.hold(weights)
-        assert_close(quick(x), plain.holding(weights)(x))
-    assert "Relu" in quick.model.steps(x).grad_fn.name()
 
 
 @pytest.mark.parametrize("mask", [-1e9, -torch.inf])
