@@ -13,6 +13,7 @@ parts:
       - file: book/classification
       - file: book/mean_field
       - file: book/tight
+      - file: book/pretrained
       - file: book/verdicts
   - caption: The library
     chapters:

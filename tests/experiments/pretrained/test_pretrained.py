@@ -10,6 +10,7 @@ from coldpac_utils.data import load_images
 from coldpac_utils.experiments import pretrained
 from coldpac_utils.experiments.pretrained import features, protocol
 from coldpac_utils.experiments.pretrained.inputs import sentence_loaders
+from coldpac_utils.files import book_root
 from coldpac_utils.models import pretrained as backbones
 from coldpac_utils.models.sentences import pooled
 from coldpac_utils.runs import run
@@ -129,3 +130,11 @@ def test_interrupted_features_go_on_from_the_last_finished_part(tmp_path, monkey
     found = features.compute(unit, context).weights["train"]
     assert sum(seen) == 15 + 5
     assert found.tolist() == load_images("digits").x_train[:35].reshape(35, -1).tolist()
+
+
+def test_the_readme_repeats_the_heads_certificates_rounded_up():
+    readme = (book_root() / "README.md").read_text(encoding="utf-8")
+    heads = pretrained.stored_results()["certificates"].query("route == 'head'")
+    assert {"cifar10", "sst2"} <= set(heads.study)
+    for row in heads.itertuples():
+        assert f"| {row.n:,} | {np.ceil(1000 * row.bound) / 1000:.3f} |" in readme
