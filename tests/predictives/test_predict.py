@@ -87,7 +87,7 @@ def test_linearised_covariance_matches_the_dense_jacobian(name, device, structur
         assert_close(found[lam].cpu(), J @ covariance(posterior.at(lam)) @ J.mT)
 
 
-def test_covariances_from_two_threads_are_exact_and_in_order(two_threads):
+def test_covariances_from_many_batches_are_exact_and_in_order():
     model, x, y = case("cnn", n=200)
     posterior, lams = cp.fit(model, (x, y), prior_var=0.5), [2.0**k for k in range(10)]
     J = jacobian(model, x)[1]
@@ -96,7 +96,6 @@ def test_covariances_from_two_threads_are_exact_and_in_order(two_threads):
         found = GaussianPredictive(
             *ingredients(posterior, x), posterior.weights, lams, None
         ).covariances
-    assert two_threads.called
     for lam in lams[::9]:
         assert_close(found[lam], J @ covariance(posterior.at(lam)) @ J.mT)
 
