@@ -135,6 +135,6 @@ def test_interrupted_features_go_on_from_the_last_finished_part(tmp_path, monkey
 def test_the_readme_repeats_the_heads_certificates_rounded_up():
     readme = (book_root() / "README.md").read_text(encoding="utf-8")
     heads = pretrained.stored_results()["certificates"].query("route == 'head'")
-    assert {"cifar10", "sst2"} <= set(heads.study)
+    assert set(heads.study) == {"cifar10", "cifar100", "sst2"}
     for row in heads.itertuples():
         assert f"| {row.n:,} | {np.ceil(1000 * row.bound) / 1000:.3f} |" in readme
