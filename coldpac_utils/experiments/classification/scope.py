@@ -81,11 +81,10 @@ def _residual(sweep: Unit) -> str:
     network, recipe = (sweep.needs[0].config[part] for part in ("network", "recipe"))
     paper = STUDIES[sweep.study].recipe
     if "stem_stride" not in network:
-        other = network["width"] != _PAPER.residual.network["width"]
+        as_published = network["width"] == _PAPER.residual.network["width"]
+        name = "" if as_published else f"WideResNet-22-{network['width']}, "
         return (
-            f"WideResNet-22-{network['width']}, "
-            * other
-            + f"{recipe['epochs']} epochs with a warm-up and clipped gradients (not "
+            f"{name}{recipe['epochs']} epochs with a warm-up and clipped gradients (not "
             f"{paper['epochs']}), with curvature from {sweep.config['curvature_rows']:,} images "
             "and fewer draws where a curve is flat"
         )

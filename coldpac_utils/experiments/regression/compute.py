@@ -93,9 +93,8 @@ def study(table: Table, config: Config, *, seed: int, device: str) -> dict[str, 
 def train(table: Table, config: Config, *, seed: int, device: str) -> Trained:
     """Follow the recipe. It reads only the training rows and those that Table 1 leaves unused."""
     seeds, splits = Seeds.spawn(seed), scaled_splits(table, config)
-    model = mlp(table.x.shape[1], hidden=[config.get("width", WIDTH)] * 2, seed=seeds.weights).to(
-        device
-    )
+    hidden = [config.get("width", WIDTH)] * 2
+    model = mlp(table.x.shape[1], hidden=hidden, seed=seeds.weights).to(device)
     schedule = Schedule(**config["schedule"])
     held_out = splits["rest"] if schedule.patience else None
     epochs = train_on_table(model, splits["train"], schedule, held_out=held_out, seed=seeds.batches)

@@ -43,9 +43,8 @@ def _lams(unit: Unit, lams: list[float]) -> dict | None:
 def _width(unit: Unit, width: int) -> dict | None:
     if not unit.config["hidden"]:
         return None
-    choices(
-        dict(unit.config) | {"hidden": width}, unit.seed
-    )  # This refuses what the code cannot pay.
+    # Counting the choices refuses a width that the code cannot pay for.
+    choices({**unit.config, "hidden": width}, unit.seed)
     return {"hidden": width}
 
 
