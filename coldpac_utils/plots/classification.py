@@ -201,7 +201,7 @@ def augmentation(curves: pd.DataFrame) -> Figure:
         if len(twin):
             draw(ax, twin, [("test_error", "not augmented, test", style.BOUND)])
         layout.lam_ticks(ax)
-        layout.percent_axis(ax, 1.1 * pd.concat([own, twin])["test_error"].max())
+        layout.percent_axis(ax, 1.1 * max(np.max(line.get_ydata()) for line in ax.lines))
         ax.set_title(f"{layout.TITLES[plain]}, {POSTERIORS[posterior]}", fontsize="medium")
         ax.set(xlabel=layout.AUTHORS_LABEL if row else "", ylabel="" if column else "error")
     return with_legend(figure)

@@ -47,6 +47,12 @@ def test_augmentation_is_drawn_beside_its_plain_twin():
         plots.augmentation(table.query("study == 'cifar10'"))
 
 
+def test_the_augmentation_axis_holds_every_curve():
+    table = flat({("cifar10_augmented", posterior): 0.1 for posterior in plots.STANDARD})
+    for ax in plots.augmentation(table.assign(validation_error=0.7)).axes:
+        assert ax.get_ylim()[1] > max(drawn(ax, "augmented, validation")) == 0.7
+
+
 def test_the_bound_and_the_test_error_share_one_axis():
     results = mock_run("quick", ["digits"])
     figure = bound_plots.bound_and_test(summary.bound_curves(results, 0.1), summary.curves(results))
