@@ -136,6 +136,13 @@ IMAGE_WORLDS = [
     ("nll_regimes", {"run": ["cifar100"]}, NOT_TESTABLE),
     ("fashion_mnist_error", {"run": ["svhn"]}, NOT_TESTABLE),
     ("augmentation_helps", {"run": ["cifar10", "cifar100_augmented"]}, NOT_TESTABLE),
+    # One set can refute a claim about both, but cannot confirm it.
+    ("augmentation_helps", {"run": ["cifar10", "cifar10_augmented"]}, NOT_TESTABLE),
+    (
+        "augmentation_helps",
+        {"run": ["cifar10", "cifar10_augmented"], "errors": {"cifar10_augmented": 0.2}},
+        NOT_REPRODUCED,
+    ),
     ("augmentation_repairs_kfac", {"run": ["cifar100"]}, NOT_TESTABLE),
 ]
 

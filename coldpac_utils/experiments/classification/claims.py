@@ -257,9 +257,9 @@ def error_trades_with_ece(evidence: Evidence) -> Finding:
 
 
 @CLAIMS.add(
-    "Augmentation lowers the error.",
+    "Augmentation lowers the error on both CIFAR sets.",
     where="B.3, B.6, Figure 6",
-    rule="On each CIFAR set of the run, every augmented MAP beats every plain one by over a tie.",
+    rule="On each set, every augmented MAP beats every plain one by more than a tie.",
     see="classification-augmentation",
 )
 def augmentation_helps(evidence: Evidence) -> Finding:
@@ -270,9 +270,12 @@ def augmentation_helps(evidence: Evidence) -> Finding:
         plain, augmented = (evidence.errors.loc[name] for name in names)
         holds[study] = plain.least - augmented.most > summary.RESOLUTION["error"]
         words.append(f"from {plain.error:.1%} to {augmented.error:.1%} on {TITLES[study]}")
-    untested = " The paper has both sets, and this run has one." * (len(holds) == 1)
-    numbers = f"The error goes {', and '.join(words)}.{untested}"
-    return Finding(holds, numbers) if holds else _NOT_RUN
+    if not holds:
+        return _NOT_RUN
+    numbers = f"The error goes {', and '.join(words)}."
+    if len(holds) == 1 and all(holds.values()):
+        return Finding({}, f"{numbers} Settling this needs the other set.")
+    return Finding(holds, numbers)
 
 
 @CLAIMS.add(
