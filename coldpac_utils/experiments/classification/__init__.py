@@ -45,12 +45,13 @@ def _later_configs(study: protocol.Study, scale: protocol.Scale) -> dict[str, di
     swept = labels | {
         name: getattr(scale, name) for name in ("images", "draws", "plateau_draws", "precision")
     }
+    grids = scale.grids | scale.own_grids.get(study.dataset, {})
     configs: dict[str, dict] = {"baselines": {"images": scale.images}}
     for posterior, (structure, prior_mean, prior_var, split) in protocol.POSTERIORS.items():
         configs[posterior] = swept | {
             "posterior": {"structure": structure, "prior_mean": prior_mean, "prior_var": prior_var},
             "fitted_on": split,
-            "grids": scale.grids[posterior],
+            "grids": grids[posterior],
             **limits("curvature_rows" if split == "train" else "sample_rows"),
         }
     if study.recipe.get("augment"):  # The paper then shows only the sampled standard posteriors.

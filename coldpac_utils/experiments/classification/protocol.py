@@ -1,7 +1,7 @@
 """The classification study's networks, recipes and profiles, as data."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,7 @@ class Scale:
         curvature_rows: How many training images estimate the curvature of all.
         sample_rows: How many validation images are the bound's sample.
         precision: That of `sweep`, for the sampled predictive.
+        own_grids: By data set, the `grids` of the posteriors whose curves move at other λ there.
     """
 
     grids: dict[str, dict[str, Grid]]
@@ -95,6 +96,7 @@ class Scale:
     curvature_rows: int | None = None
     sample_rows: int | None = None
     precision: str = "exact"
+    own_grids: dict[str, dict[str, dict[str, Grid]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -183,6 +185,17 @@ _CPU_RESIDUAL = replace(
             "authors": _grid(-4, 3, (-3, -1), 2),
             "posterior": _grid(0, 5, (1, 3), 2),
         },
+    },
+    # The validation scores of CIFAR-100 move about a decade warmer than the other sets'.
+    own_grids={
+        "cifar100": {
+            "isotropic": {"authors": _grid(-5, 3, (-5, -2), 2)},
+            "kfac": {
+                "appendix": (*_decades(0, 4), 1e6, 1e8, 1e12),
+                "authors": _grid(-5, 3, (-4, -2), 2),
+                "posterior": _grid(0, 5, (0, 2), 2),
+            },
+        }
     },
     draws=10,
     linearised={"lams": _decades(-1, 6), "images": 200, "draws": 64},
