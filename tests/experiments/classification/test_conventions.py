@@ -63,11 +63,21 @@ def test_the_profile_has_the_papers_network_and_bayes_on_every_grid():
         train.config["network"] == classification.units("paper", ["cifar10"])[0].config["network"]
     )
     scales = [scale for p in PROFILES.values() for scale in (p.scale, p.residual.scale)]
-    grids = [own for scale in scales for own in scale.grids.values()]
+    tables = [table for scale in scales for table in (scale.grids, *scale.own_grids.values())]
+    grids = [own for table in tables for own in table.values()]
     assert all(1 in lams and [*lams] == sorted(lams) for own in grids for lams in own.values())
     assert validate("classification", {"profile": "gpu"})
     with pytest.raises(ValueError, match="quick, cpu, paper"):
         validate("regression", {"profile": "gpu"})
+
+
+def test_no_stored_nll_optimum_lies_at_the_warm_edge_of_its_grid():
+    # No grid can promise this of the ECE, which a posterior that only guesses can make small.
+    curves = summary.as_the_paper_ran(summary.curves(classification.stored_results()))
+    curves = curves[curves.posterior != "catoni"]
+    case = ["study", "posterior", "seed"]
+    best = summary.choose(curves, "nll").set_index(case).best_lam
+    assert (best - curves.groupby(case).lam.min() > 0).all()
 
 
 def test_the_stored_curves_are_those_of_direct_calls(monkeypatch, folders, one_thread):
