@@ -141,7 +141,8 @@ def pareto(medians: pd.DataFrame) -> Figure:
         for baseline, marker, name in (("map", "+", "MAP"), ("scaled", "x", "temperature scaling")):
             point = first[f"{baseline}_error"], first[f"{baseline}_ece"]
             ax.plot(*point, marker, color="black", markersize=8, label=name)
-        reach = min(0.05, first["map_error"] + 0.005)
+        # The more a network errs, the further from it lies the best ECE.
+        reach = max(min(0.05, first["map_error"] + 0.005), first["map_error"] / 5)
         ax.set_xlim(first["map_error"] - reach / 3, first["map_error"] + reach)
         ax.set_ylim(0, first["map_ece"] + 0.08)
         for axis in (ax.xaxis, ax.yaxis):
