@@ -43,7 +43,7 @@ def collapse(curves: pd.DataFrame, spectrum: pd.DataFrame, priors: pd.DataFrame)
     figure, axes = style.panels(len(studies), 3, height=2.4 + 0.8 / len(studies), sharex=True)
     for study, (errors, noise, directions) in zip(studies, axes, strict=True):
         own, bins, weights = (t[t["study"] == study] for t in (curves, spectrum, priors))
-        own = own.assign(noise=own["posterior_var"] ** 0.5)
+        own = own.assign(noise=own["posterior_var"] ** 0.5).query("posterior == 'kfac'")
         for convention, name in layout.CONVENTIONS.items():
             rows, look = of(own, "kfac", convention), _CONVENTION_LOOKS[convention]
             draw(errors, rows, [("test_gibbs_error", name, look)], seeds=False)
@@ -125,7 +125,7 @@ def pareto(medians: pd.DataFrame) -> Figure:
     """The paper's Figure 5: the path of ECE against error as λ grows, near the MAP."""
     figure, cells = layout.study_panels(medians, "test ECE", "test error")
     for ax, rows in cells:
-        first = rows.iloc[0]
+        first = of(rows, "kfac").iloc[0]  # The Catoni posterior may have other seeds.
         for posterior, marker in zip(STANDARD, "so", strict=True):
             own, colour = of(rows, posterior), LOOKS[posterior]["color"]
             look = {"color": colour, "marker": marker, "markersize": 3.5, "linewidth": 0.8}

@@ -84,6 +84,14 @@ def test_every_figure_has_a_panel_per_study_and_one_legend(studies):
         assert len(figure.legends) + sum(bool(ax.get_legend()) for ax in figure.axes) == 1
 
 
+def test_the_map_on_a_path_comes_from_the_seeds_that_drew_the_path():
+    others = [curve(posterior="catoni", seed=seed, map_error=0.1) for seed in (1, 2)]
+    table = pd.concat([*others, *(curve(posterior=p) for p in ("catoni", "isotropic", "kfac"))])
+    ax = plots.pareto(summary.median_curves(table)).axes[0]
+    [marker] = [line for line in ax.lines if line.get_label() == "MAP"]
+    assert list(marker.get_xdata()) == [0.2]
+
+
 def test_the_line_of_a_best_lam_spans_its_ties():
     chosen = summary.over_seeds(summary.choose(curve(posterior="isotropic"), "error")).reset_index()
     ax = plots.best_lams({"error": chosen}).axes[0]
