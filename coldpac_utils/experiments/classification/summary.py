@@ -19,7 +19,8 @@ CASE = ["study", "posterior", "convention"]
 METRICS = ("error", "nll", "ece")
 # Smaller differences are ties even without Monte Carlo error. On a plateau that error vanishes,
 # and a few images that change class or bin would otherwise name a winner.
-RESOLUTION = {"error": 0.005, "nll": 0.01, "ece": 0.005}
+# Errors are counts, so a gap can be exactly the limit. The excess keeps rounding from deciding.
+RESOLUTION = {"error": 0.005 + 1e-12, "nll": 0.01, "ece": 0.005}
 # A posterior near chance has a huge standard error, which must not let it tie with a good one.
 WIDEST_TIE = 5  # times the resolution
 

@@ -37,6 +37,13 @@ def test_a_plateau_is_a_tie_wherever_its_lowest_point_lies():
     assert row.coldest_ties and row.gain < row.gain_margin
 
 
+@pytest.mark.parametrize("least", [79, 182, 577])
+@pytest.mark.parametrize(("more", "ties"), [(5, True), (6, False)])
+def test_five_images_in_a_thousand_tie_at_any_error(least, more, ties):
+    wrong = np.array([900, 900, least, *[least + more] * 3])
+    assert chosen(curve(error=wrong / 1000), "error").coldest_ties == ties
+
+
 @pytest.mark.parametrize(("se", "regime"), [(0.0, "cold"), (0.01, "cold"), (0.015, "bayes")])
 def test_monte_carlo_error_of_both_sides_widens_a_tie(se, regime):
     # The gap at λ = 1 is 0.04, and the margin 2√2 se.
