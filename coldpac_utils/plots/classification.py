@@ -39,11 +39,12 @@ def _excess_panels(table: pd.DataFrame, metric: str, x_label: str) -> Any:
 
 def collapse(curves: pd.DataFrame, spectrum: pd.DataFrame, priors: pd.DataFrame) -> Figure:
     """A row per study: its KFAC posterior under each convention, and why one of them fails."""
+    curves = curves[curves["posterior"] == "kfac"]  # The Catoni posterior may have other seeds.
     studies = curves["study"].unique()
     figure, axes = style.panels(len(studies), 3, height=2.4 + 0.8 / len(studies), sharex=True)
     for study, (errors, noise, directions) in zip(studies, axes, strict=True):
         own, bins, weights = (t[t["study"] == study] for t in (curves, spectrum, priors))
-        own = own.assign(noise=own["posterior_var"] ** 0.5).query("posterior == 'kfac'")
+        own = own.assign(noise=own["posterior_var"] ** 0.5)
         for convention, name in layout.CONVENTIONS.items():
             rows, look = of(own, "kfac", convention), _CONVENTION_LOOKS[convention]
             draw(errors, rows, [("test_gibbs_error", name, look)], seeds=False)

@@ -19,7 +19,7 @@ CASE = ["study", "posterior", "convention"]
 METRICS = ("error", "nll", "ece")
 # Smaller differences are ties even without Monte Carlo error. On a plateau that error vanishes,
 # and a few images that change class or bin would otherwise name a winner.
-# Errors are counts, so a gap can be exactly the limit. The excess keeps rounding from deciding.
+# Two errors can differ by exactly 0.005. The 1e-12 makes that a tie however the floats round.
 RESOLUTION = {"error": 0.005 + 1e-12, "nll": 0.01, "ece": 0.005}
 # A posterior near chance has a huge standard error, which must not let it tie with a good one.
 WIDEST_TIE = 5  # times the resolution
