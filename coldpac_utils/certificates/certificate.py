@@ -2,30 +2,71 @@
 
 import math
 import textwrap
-from dataclasses import dataclass
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from coldpac_utils import bounds
 from coldpac_utils.posteriors.posterior import Posterior
 
 
-class Budget(NamedTuple):
-    """How the probability of failure is spent."""
+@dataclass(frozen=True)
+class Bound(ABC):
+    """A PAC-Bayes bound on `n` examples, and how its probability of failure is spent."""
 
+    n: int
     delta: float
     mc_delta: float
     choices: int
+    fixes_lam: ClassVar[bool]  # whether λ must be chosen without the sample, or paid for
+
+    @abstractmethod
+    def formula(self, risk: float, kl: float, lam: float, delta: float) -> float: ...
+
+    def __call__(self, risk: float, kl: float, lam: float) -> float:
+        # Adding ln(choices) to the KL divides δ by the choices, without underflow.
+        return self.formula(risk, kl + math.log(self.choices), lam, self.delta - self.mc_delta)
 
     def corrected(self, risk: float, draws: int) -> float:
         """An upper confidence limit on the empirical Gibbs risk."""
         return bounds.kl_inverse(risk, (math.log(self.choices) - math.log(self.mc_delta)) / draws)
 
-    def bound(self, method: str, risk: float, kl: float, *, n: int, lam: float) -> float:
-        # Adding ln(choices) to the KL divides δ by the choices, without underflow.
-        nats, delta = kl + math.log(self.choices), self.delta - self.mc_delta
-        if method == "catoni":
-            return bounds.catoni(risk, nats, n=n, lam=lam, delta=delta)
-        return bounds.maurer(risk, nats, n=n, delta=delta)
+    def ledger(self, risk: float, draws: int, posterior: Posterior) -> dict[str, float]:
+        """Pay for one thing after another, and return the running bound after each."""
+        single, lam = replace(self, choices=1), posterior.lam
+        upper, kl, mean_kl = single.corrected(risk, draws), posterior.kl(), posterior.mean_kl()
+        steps = {
+            "Loss on the sample": risk,
+            f"Monte Carlo error of {draws:,} draws": upper,
+            f"A finite sample of {self.n:,}": single(upper, 0.0, lam),
+            f"KL of the mean, {mean_kl:,.1f} nats": single(upper, mean_kl, lam),
+            f"KL of the covariance, {kl - mean_kl:,.1f} nats": single(upper, kl, lam),
+        }
+        if self.choices > 1:
+            paid = self(self.corrected(risk, draws), kl, lam)
+            steps[f"Union over {_short(self.choices)} choices"] = paid
+        return steps
+
+
+class Maurer(Bound):
+    """kl(r ‖ L) ≤ [KL + ln(2√n/δ)]/n, for all posteriors at once."""
+
+    fixes_lam = False
+
+    def formula(self, risk: float, kl: float, lam: float, delta: float) -> float:
+        return bounds.maurer(risk, kl, n=self.n, delta=delta)
+
+
+class Catoni(Bound):
+    """L ≤ [1 − exp(−λr − (KL + ln(1/δ))/n)]/(1 − exp(−λ)), for one λ."""
+
+    fixes_lam = True
+
+    def formula(self, risk: float, kl: float, lam: float, delta: float) -> float:
+        return bounds.catoni(risk, kl, n=self.n, lam=lam, delta=delta)
+
+
+BOUNDS: dict[str, type[Bound]] = {"maurer": Maurer, "catoni": Catoni}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -110,28 +151,3 @@ class Certificate:
 
 def _short(count: int) -> str:
     return f"{count:,}" if count < 10**9 else f"2^{math.log2(count):.1f}"
-
-
-def ledger(
-    budget: Budget, method: str, risk: float, posterior: Posterior, *, n: int, draws: int
-) -> list[tuple[str, float]]:
-    """Pay for one thing after another, and return the running bound after each."""
-    single, lam = budget._replace(choices=1), posterior.lam
-    corrected, kl, mean_kl = single.corrected(risk, draws), posterior.kl(), posterior.mean_kl()
-    steps = [
-        ("Loss on the sample", risk),
-        (f"Monte Carlo error of {draws:,} draws", corrected),
-        (f"A finite sample of {n:,}", single.bound(method, corrected, 0.0, n=n, lam=lam)),
-        (
-            f"KL of the mean, {mean_kl:,.1f} nats",
-            single.bound(method, corrected, mean_kl, n=n, lam=lam),
-        ),
-        (
-            f"KL of the covariance, {kl - mean_kl:,.1f} nats",
-            single.bound(method, corrected, kl, n=n, lam=lam),
-        ),
-    ]
-    if budget.choices > 1:
-        paid = budget.bound(method, budget.corrected(risk, draws), kl, n=n, lam=lam)
-        steps.append((f"Union over {_short(budget.choices)} choices", paid))
-    return steps

@@ -5,16 +5,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset
 
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.batches.hashes import row_hashes
-from coldpac_utils.network.batches.inputs import Inputs, Layout, layout_of
+from coldpac_utils.network.batches.inputs import Inputs, Layout, layout_of, parts_of, row_size
 from coldpac_utils.network.batches.reading import Reading, visiting_order
 
 RowId = tuple[int, int]  # a Dataset's identity, and a row in it
-_MANY = 30  # Chance does not give this many distinct examples counts with a common factor.
+MOST_SHARED = 0.02  # Repeats in more than this share of the sample could hide a real leak.
+_FEWEST = 10  # Fewer distinct inputs than this show nothing of how they vary.
+_RARE, _UNLIKELY = 0.1, 1e-9
 
 
 @dataclass
@@ -38,8 +41,7 @@ class Rows:
             self.first = x[:1].clone(), y[:1].clone()
         self.layouts.add(layout_of(x))
         self._inputs.append(row_hashes(x))
-        if self.reading.is_loader:
-            self._targets.append(row_hashes(y))
+        self._targets.append(row_hashes(y))
 
     @classmethod
     def read(cls, reading: Reading, origins: list[RowId] | None = None) -> "Rows":
@@ -77,16 +79,40 @@ class Rows:
         )
         return np.array_equal(first, second)
 
-    def epochs(self) -> int:
-        """How many times over a loader gives the same examples in one pass."""
-        if not self.reading.is_loader:
-            return 1
+    def copies(self) -> int:
+        """How many examples repeat an earlier one, where that cannot be chance.
+
+        In a coarse table, such as one of a few categories, different records are often equal. But
+        then near misses are common too: rows that agree in half of their columns, or in all but
+        the target. Nor does chance make every count a multiple of one number.
+        """
         counts = np.unique(self._examples(), return_counts=True)[1]
-        return int(np.gcd.reduce(counts)) if len(counts) >= _MANY else 1
+        firsts = np.unique(self.hashes, return_index=True)[1]
+        copies, times = len(self) - len(counts), int(np.gcd.reduce(counts))
+        if float(times) ** (1 - len(counts)) < _UNLIKELY:
+            return copies
+        if not copies or len(firsts) < _FEWEST or row_size(self.first[0]) == 1:
+            return 0
+        halves = self.rehashed(lambda x, _: _hashes_of_halves(x))[firsts]
+        agree_in_half = len(firsts) - max(len(set(half)) for half in halves.T)
+        near_misses = max(agree_in_half, len(counts) - len(firsts))
+        return copies if near_misses < _RARE * min(copies, len(firsts)) else 0
+
+    def assumptions(self) -> list[str]:
+        text = "the sample and all future examples are independent draws from one distribution"
+        if (distinct := len(np.unique(self.hashes))) < (1 - MOST_SHARED) * len(self):
+            text += f" (only {distinct:,} of {len(self):,} inputs are distinct, taken as chance)"
+        padded = "the model ignores padding, so that no example's output depends on its batch"
+        return [text, padded] if len(self.layouts) > 1 else [text]
 
     def _examples(self) -> np.ndarray:
-        """The sorted hashes of a loader's inputs and targets together."""
+        """The sorted hashes of the inputs and targets together."""
         return np.sort(self.hashes + 3 * np.concatenate(self._targets))
+
+
+def _hashes_of_halves(x: Inputs) -> np.ndarray:
+    columns = torch.cat([part.reshape(len(x), -1).float() for part in parts_of(x)], 1)
+    return np.stack([row_hashes(columns[:, first::2]) for first in (0, 1)], 1)
 
 
 def origins(data: Any) -> list[RowId] | None:
@@ -117,6 +143,9 @@ def read_sample(data: Any) -> tuple[Rows, Batches]:
     batches = sample.reading.kept(sample.note)
     if not sample.is_steady():
         raise ValueError(f"data augments or resamples: two passes over it differ. {cure}")
-    if (epochs := sample.epochs()) > 1:
-        raise ValueError(f"data resamples: it gives all its examples {epochs} times over. {cure}")
+    if (copies := sample.copies()) > MOST_SHARED * len(sample):
+        raise ValueError(
+            f"data resamples: {copies:,} of its {len(sample):,} examples are copies of others. "
+            f"{cure} Remove copies before you split your data, and oversample only for training."
+        )
     return sample, batches

@@ -1,14 +1,14 @@
-"""Shows that no row of the sample is in `prior_data`, by ids, by origins or by values."""
+"""Shows that no row of the sample is in `prior_data`, by their ids and by their values."""
 
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.stats import poisson
+from scipy.stats import binom
 from torch import Tensor
 
-from coldpac_utils.certificates.iid_sample import Rows
-from coldpac_utils.network.batches.hashes import row_hashes
+from coldpac_utils.certificates.iid_sample import MOST_SHARED, Rows
+from coldpac_utils.network.batches.hashes import row_hashes, whole_row_hashes
 from coldpac_utils.network.batches.inputs import (
     Bundle,
     Inputs,
@@ -18,24 +18,39 @@ from coldpac_utils.network.batches.inputs import (
     with_parts,
 )
 
-MOST_SHARED = 0.02  # Repeats in more than this share of the sample could hide a real leak.
-CHANCE_QUANTILE = 0.999
+_CHANCE = 1e-3  # Sharing that is less likely than this is no chance. With ids, we allow its square.
 _TELLING = 8  # A shorter start of a sequence is too often shared by chance.
 _SPLIT = "Certify on rows that were held out from everything behind the prior."
 
 
 def check_disjoint(sample: Rows, prior: Rows, row_ids: Any) -> str:
     """Raise if they share rows, or cannot be compared. Otherwise say how we know."""
-    if row_ids is not None:
-        return _check_ids(row_ids, len(sample), len(prior))
-    if _settled_by_origins(sample, prior.origins):
-        return "they are disjoint subsets of one Dataset"
-    if cause := _incomparable(sample, prior) or ("" if prior.is_steady() else "it is augmented"):
+    by_ids = _check_ids(sample, prior, row_ids)
+    cause = _incomparable(sample, prior)
+    if cause and by_ids:
+        return f"{by_ids}; their values cannot be compared"
+    if not by_ids and (cause or not prior.is_steady()):
         raise ValueError(
-            f"prior_data cannot be compared with data, because {cause}. Give its rows prepared "
-            "as those of data are, or row_ids=(ids of data, ids of prior_data)."
+            f"prior_data cannot be compared with data, because {cause or 'it is augmented'}. Give "
+            "its rows prepared as those of data are, or row_ids=(ids of data, ids of prior_data)."
         )
-    return _check_contents(*_comparable_hashes(sample, prior))
+    return "; ".join([*filter(None, [by_ids]), _check_values(sample, prior, bool(by_ids))])
+
+
+def check_tuned_apart(tuned_on: np.ndarray, prior: Rows | None, sample: Rows) -> str:
+    """Raise unless all the rows whose evidence set the prior variance are in `prior_data`."""
+    if prior is not None:
+        known = prior.hashes
+        if isinstance(prior.first[0], Tensor) and not np.isin(tuned_on, known).all():
+            known = prior.rehashed(lambda x, _: whole_row_hashes(parts_of(x)[0]))
+        if np.isin(tuned_on, known).all():
+            return "only prior_data trained the weights, on which the tuned prior variance depends"
+    seen = np.isin(tuned_on, sample.hashes).mean() > MOST_SHARED
+    raise ValueError(
+        f'prior_var="evidence" was tuned on rows {"of data" if seen else "that prior_data lacks"}. '
+        "Let certify search prior_vars in its place, at a small cost; or tune on unaugmented rows, "
+        "give them as prior_data, and certify on others."
+    )
 
 
 def _shapes(*sets: Rows) -> list[set[torch.Size]]:
@@ -114,33 +129,24 @@ def _comparable_hashes(sample: Rows, prior: Rows) -> tuple[np.ndarray, np.ndarra
     return sample.rehashed(hashed), prior.rehashed(hashed)
 
 
-def _check_ids(row_ids: Any, sample_size: int, prior_size: int) -> str:
-    try:
-        ours, theirs = (np.asarray(ids).reshape(-1).tolist() for ids in row_ids)
-    except (TypeError, ValueError):
-        raise TypeError("row_ids must be a pair: (ids of data, ids of prior_data).") from None
-    if (len(ours), len(theirs)) != (sample_size, prior_size):
-        raise ValueError(
-            f"row_ids has {len(ours)} and {len(theirs)} ids, but data and prior_data have "
-            f"{sample_size} and {prior_size} rows. Give one id per row."
-        )
-    if len(set(ours)) < len(ours):
-        raise ValueError("row_ids repeats an id within data. Give each example once.")
-    _refuse_shared(len(set(ours) & set(theirs)))
-    return "their row ids differ"
-
-
-def _refuse_shared(count: int) -> None:
-    if count:
-        raise ValueError(f"{count:,} rows of data are also in prior_data. {_SPLIT}")
-
-
-def _settled_by_origins(sample: Rows, theirs: Any) -> bool:
-    if sample.origins is None or theirs is None:
-        return False
-    _refuse_shared(len(set(sample.origins) & set(theirs)))
-    # Two Dataset objects may wrap the same rows, so only places within one of them count.
-    return len({dataset for dataset, _ in [*sample.origins, *theirs]}) == 1
+def _check_ids(sample: Rows, prior: Rows, row_ids: Any) -> str:
+    """Say how the ids show that the records differ, if there are any ids."""
+    ours, theirs, found = sample.origins or [], prior.origins or [], "their row ids differ"
+    if row_ids is not None:
+        try:
+            ours, theirs = (np.asarray(ids).reshape(-1).tolist() for ids in row_ids)
+        except (TypeError, ValueError):
+            raise TypeError("row_ids must be a pair: (ids of data, ids of prior_data).") from None
+        if (len(set(ours)), len(ours), len(theirs)) != (len(sample), len(sample), len(prior)):
+            raise ValueError(
+                f"row_ids has {len(set(ours))} distinct ids for the {len(sample)} rows of data, "
+                f"and {len(theirs)} for the {len(prior)} of prior_data. Give one id per row."
+            )
+    elif not (ours and theirs and len({dataset for dataset, _ in ours + theirs}) == 1):
+        found = ""  # Two Dataset objects may wrap the same rows, so places in both prove nothing.
+    if shared := len(set(ours) & set(theirs)):
+        raise ValueError(f"{shared:,} rows of data are also in prior_data. {_SPLIT}")
+    return found
 
 
 def _repeated_pairs(hashes: np.ndarray) -> int:
@@ -148,25 +154,25 @@ def _repeated_pairs(hashes: np.ndarray) -> int:
     return int((counts * (counts - 1) // 2).sum())
 
 
-def _check_contents(ours: np.ndarray, theirs: np.ndarray) -> str:
+def _check_values(sample: Rows, prior: Rows, has_ids: bool) -> str:
     """Allow as many equal inputs across the sets as the repeats within them predict."""
-    shared = int(np.isin(ours, theirs).any(1).sum())
-    if not shared:
+    ours, theirs = _comparable_hashes(sample, prior)
+    if not (shared := int(np.isin(ours, theirs).any(1).sum())):
         return "no input is in both"
     n, m = len(ours), len(theirs)
-    pairs_within = max(1, (n * (n - 1) + m * (m - 1)) // 2)
     # Padding can hide a repeat from one kind of hash, so the kind that finds the most counts.
-    repeats = max(
-        _repeated_pairs(a) + _repeated_pairs(b) for a, b in zip(ours.T, theirs.T, strict=True)
-    )
-    expected = repeats / pairs_within * n * m
-    if not expected or shared > min(poisson.ppf(CHANCE_QUANTILE, expected), MOST_SHARED * n):
+    within = max(map(sum, zip(*(map(_repeated_pairs, h.T) for h in (ours, theirs)), strict=True)))
+    # In a random split, this is the probability that two equal rows fall on different sides.
+    across = 2 * n * m / ((n + m) * (n + m - 1))
+    by_chance = binom.sf(shared - 1, shared + within, across) > _CHANCE ** (1 + has_ids)
+    few = shared <= MOST_SHARED * n
+    # Copies that were made before a split look like chance, and have different ids too.
+    if not (by_chance and (within or has_ids) and (few or (has_ids and not prior.copies()))):
+        cure = "Remove copies before you split your data."
+        if not has_ids:
+            cure = "If they are different records, give row_ids=(ids of data, ids of prior_data)."
         raise ValueError(
             f"{shared:,} of the {n:,} rows of data have the same inputs as a row of prior_data: "
-            f"too many to pass as chance repeats. {_SPLIT} If they are different records with "
-            "equal values, settle it with row_ids=(ids of data, ids of prior_data)."
+            f"too many to pass as chance repeats. {_SPLIT} {cure}"
         )
-    return (
-        f"{shared:,} inputs are in both, taken as chance: repeats within the two sets predict "
-        f"{expected:.1f}; row_ids would settle it"
-    )
+    return f"{shared:,} inputs are in both, taken as chance: the sets have {within:,} repeats"

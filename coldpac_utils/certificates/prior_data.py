@@ -7,8 +7,8 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from coldpac_utils.certificates.iid_sample import Rows, origins
-from coldpac_utils.certificates.overlap import MOST_SHARED, are_tokens
+from coldpac_utils.certificates.iid_sample import MOST_SHARED, Rows, origins
+from coldpac_utils.certificates.overlap import are_tokens
 from coldpac_utils.network.batches.hashes import row_hashes
 from coldpac_utils.network.batches.inputs import Bundle, parts_of
 from coldpac_utils.network.batches.reading import Reading

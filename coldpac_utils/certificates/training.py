@@ -35,8 +35,6 @@ _FEWEST_STEPS = 100  # A round takes at least this many steps, however small the
 _FIRST_VARIANCE = 0.03
 _MOST_CHANGE = 3.0  # A round changes a prior variance by at most this factor.
 _MOST_DOUBLINGS = 3  # A round doubles or halves λ at most this often.
-# An untrained network seldom gets below this share of the error or the NLL of guessing.
-_TRAINED = 0.7
 # The 0-1 loss, smoothed so that nearby λ can be told apart on few rows.
 _SOFT_ERROR = BoundedLoss(lambda f, y: 1 - (3 * f).softmax(1).gather(1, y[:, None])[:, 0], "", 1.0)
 
@@ -78,7 +76,7 @@ def fit_for_bound(
         batch_size: Rows in each step of training.
         step: Adam's first step size, in posterior standard deviations.
         untrained: Declares that no data shaped `model`. Without it, ``certify(prior_data=None)``
-            refuses a start that predicts `data` well. That check misses a barely trained one.
+            refuses a start that predicts `data` clearly better than chance.
         seed: Fixes the batches and the noise.
         subset: As in :func:`fit`.
         output: As in :func:`fit`.
@@ -112,7 +110,6 @@ def fit_for_bound(
         # Variances that an earlier call learned must be paid for, even when given as numbers.
         stated: Any = prior_var.values() if isinstance(prior_var, Mapping) else [first_var]
         choices = math.prod([choices_for_variance(variance) or 1 for variance in stated])
-        suspect = not untrained and _predicts_well(start, few.batches)
         for number in progress(range(_ROUNDS), "training", "round"):
             posterior, error = _best_nearby_lam(posterior, few.batches, n, seed)
             descent = Descent(posterior, error, n, done=number / (_ROUNDS - 1))
@@ -124,15 +121,12 @@ def fit_for_bound(
                 posterior, choices = _with_learned_variances(posterior)
         posterior, _ = _best_nearby_lam(posterior, few.batches, n, seed)
         network.hold(posterior.mean)
-    history = replace(
-        start.history,
-        prior_gap=math.inf,  # The prior is where training began, however little the mean moved.
-        priors_searched=choices,
-        # Count every λ that the search could have reached.
-        lams_searched=2 * _MOST_DOUBLINGS * (_ROUNDS + 1) + 1,
-        started_trained=suspect,
+    # Count every λ that the search could have reached. The prior is where training began.
+    searched = start.provenance.searched(
+        priors=choices, lams=2 * _MOST_DOUBLINGS * (_ROUNDS + 1) + 1
     )
-    return replace(posterior, network=network, history=history)
+    provenance = replace(searched, trained_prior=(), untrained=untrained)
+    return replace(posterior, network=network, provenance=provenance)
 
 
 def _some_rows(problem: Problem, generator: torch.Generator) -> Batches:
@@ -143,15 +137,6 @@ def _some_rows(problem: Problem, generator: torch.Generator) -> Batches:
     # In their own order, rows of one length or in one file stay together.
     is_table = batches.in_memory and isinstance(x, Tensor) and x.is_floating_point()
     return batches.subset(rows if is_table and len(batches.layouts) == 1 else rows.sort().values)
-
-
-def _predicts_well(start: Posterior, few: Batches) -> bool:
-    """Whether the starting weights beat guessing by so much that they were probably trained."""
-    y, outputs = few.y, start.network.holding(start.mean).on_all(few)
-    shares = y.cpu().bincount() / len(y)
-    error, nll = float((outputs.argmax(1) != y).float().mean()), start.summed_nll / len(y)
-    entropy = float(torch.special.entr(shares).sum())
-    return error < _TRAINED * (1 - float(shares.max())) or nll < _TRAINED * entropy
 
 
 def _refitted(posterior: Posterior, mean: Tensor, few: Problem, n: int) -> Posterior:

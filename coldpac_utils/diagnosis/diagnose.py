@@ -111,7 +111,7 @@ def diagnose(
         subset=subset,
         output=output,
     )
-    seen = posterior.history.tuned_on
+    seen = posterior.provenance.tuned_on
     if seen is not None and np.isin(np.concatenate(hashes), seen).mean() > _MOSTLY:
         warn(
             "Most inputs in held_out are in train too. Unless they repeat by chance, the answer "

@@ -93,6 +93,7 @@ def _accepted(
             _check_weights_can_be_replaced(network, rows)
             _check_logits(network, rows)
             template.needs_two_rows = not _takes_a_lone_row(network, rows)
+            template.no_rows = rows[:0].clone()
             template.probed.add("behaviour")
         return convert, network(convert(first_rows(x, 2)))
     shapes = " and ".join(str(tuple(part.shape[1:])) for part in parts_of(x))

@@ -41,6 +41,7 @@ class Network(nn.Module):
         output: The user's function that picks the predictions from what the model returns.
         probed: The checks of its behaviour that it has passed, which need not run again.
         needs_two_rows: Whether it mishandles a lone row, as a bare ``squeeze()`` makes it do.
+        no_rows: An empty batch, in the form of the first inputs that it took.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Network(nn.Module):
         self.names = tuple(names)
         self.probed: set[str] = set()
         self.needs_two_rows = False
+        self.no_rows: Inputs | None = None
 
     def called(self, x: Inputs) -> Any:
         """The model's predictions, in its own shape."""

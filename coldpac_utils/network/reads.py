@@ -57,10 +57,9 @@ class Reads(TorchDispatchMode):
         self.running: list[nn.Module] = [network.model]
         self._random = set(network.names)
         self._names = WeakIdKeyDictionary()  # None stands for the input and what passes produce.
+        self._held = WeakIdKeyDictionary()  # Tensors may share memory, as an LSTM's do on a GPU.
         for path, tensor in reversed(held_tensors(network.model).items()):
-            self._names[memory(tensor)] = path
-        # On a GPU, a recurrent layer's weights share one piece of memory.
-        self._weights = {id(weight): name for name, weight in network.weights().items()}
+            self._names[memory(tensor)] = self._held[tensor] = path
 
     def _name(self, operation: Any, given: Any) -> str | None:
         if isinstance(given, torch.ScriptObject):
@@ -70,8 +69,10 @@ class Reads(TorchDispatchMode):
         if operation is torch.ops.aten.lift_fresh.default:
             literal = _is_written_in_the_code(given)
             return None if literal else "numbers that forward takes from NumPy or a list"
-        unknown = f"a tensor of shape {tuple(given.shape)} in a closure, a global or TorchScript"
-        return self._weights.get(id(given)) or self._names.get(memory(given), unknown)
+        if given not in self._held and memory(given) not in self._names:
+            place = f"in a closure, a global or TorchScript (number {len(self.state) + 1})"
+            self._held[given] = f"a tensor of shape {tuple(given.shape)} {place}"
+        return self._held.get(given) or self._names[memory(given)]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         inputs = tree_leaves((args, kwargs))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from coldpac_utils.posteriors.posterior import Posterior
+from coldpac_utils.posteriors.provenance import FITTED_VARIANCES
 from coldpac_utils.weights.gaussian import Block
 
 
@@ -37,6 +38,7 @@ def with_variances(
         variance = variance.detach().cpu().double().reshape(block.shape)
         curvature = torch.clamp_min(1 / variance - 1 / prior_var, 0) / posterior.lam
         blocks.append(Block(block.names, block.shape, curvature, prior_var))
-    invalid = posterior.history.invalid_prior or prior_vars is not None
-    history = replace(posterior.history, invalid_prior=invalid)
-    return replace(posterior, blocks=tuple(blocks), structure="diagonal", history=history)
+    provenance = posterior.provenance
+    if prior_vars is not None:
+        provenance = replace(provenance, leak=FITTED_VARIANCES)
+    return replace(posterior, blocks=tuple(blocks), structure="diagonal", provenance=provenance)

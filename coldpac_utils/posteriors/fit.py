@@ -109,7 +109,7 @@ def fit(
     if not isinstance(prior_var, str):
         return posterior.at(1.0, prior_var=prior_var)
     tuned = posterior.at(1.0, prior_var=evidence_optimal_variance(posterior))
-    return replace(tuned, history=replace(problem.history, tuned_on=np.concatenate(hashes)))
+    return replace(tuned, provenance=replace(problem.provenance, tuned_on=np.concatenate(hashes)))
 
 
 def _fitted_noise(problem: Problem, batch_size: int | None) -> Gaussian:
@@ -142,7 +142,7 @@ def fitted(
         problem.prior_mean,
         structure,
         summed_nll,
-        problem.history,
+        problem.provenance,
         1.0,
         mc_samples,
     )

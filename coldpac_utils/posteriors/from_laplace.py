@@ -14,8 +14,8 @@ from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.likelihoods import Categorical, Gaussian, Likelihood
 from coldpac_utils.network.network import Network
 from coldpac_utils.posteriors.curvature import matrix_shape
-from coldpac_utils.posteriors.history import history_of
 from coldpac_utils.posteriors.posterior import Posterior
+from coldpac_utils.posteriors.provenance import Provenance
 from coldpac_utils.weights.eigenbasis import eigenbasis
 from coldpac_utils.weights.gaussian import Block
 
@@ -63,11 +63,11 @@ def from_laplace(la: Any, *, output: Callable[[Any], Tensor] | None = None) -> P
         blocks = _blocks(la, structure, network, lam)
         _warn_of_padding(source, random)
         summed_nll = -float(la.log_likelihood) / lam
-    history = history_of(mean, prior_mean)
+        provenance = Provenance.of(source, network, prior_mean)
     sampled = getattr(la.backend, "stochastic", False)
     mc_samples = getattr(la.backend, "num_samples", 1) if sampled else None
     return Posterior(
-        network, blocks, mean, prior_mean, structure, summed_nll, history, lam, mc_samples
+        network, blocks, mean, prior_mean, structure, summed_nll, provenance, lam, mc_samples
     )
 
 

@@ -19,7 +19,7 @@ from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.network import Network
 from coldpac_utils.network.new_inputs import new_inputs
 from coldpac_utils.posteriors import storage
-from coldpac_utils.posteriors.history import History
+from coldpac_utils.posteriors.provenance import Provenance
 from coldpac_utils.predictives.moments import Moments
 from coldpac_utils.predictives.predict import predictive_moments
 from coldpac_utils.weights.gaussian import TEMPERINGS, Block, GaussianWeights
@@ -48,7 +48,7 @@ class Posterior:
     prior_mean: Tensor
     structure: str
     summed_nll: float  # of the mean, on the data that gave the curvature
-    history: History
+    provenance: Provenance
     lam: float = 1.0
     mc_samples: int | None = None
 
@@ -113,9 +113,11 @@ class Posterior:
             if different:
                 raise ValueError("A full posterior is one block: give prior_var as one number.")
             blocks.append(replace(block, prior_var=torch.tensor(shared, dtype=torch.float64)))
-        if self.history.tuned_on is not None and set(variances.values()) == {self.prior_var}:
+        if self.provenance.tuned_on is not None and set(variances.values()) == {self.prior_var}:
             return tempered  # Naming the tuned value does not make it data-free.
-        return replace(tempered, blocks=tuple(blocks), history=replace(self.history, tuned_on=None))
+        return replace(
+            tempered, blocks=tuple(blocks), provenance=replace(self.provenance, tuned_on=None)
+        )
 
     def prior(self) -> Self:
         """The prior, in a form that can be sampled, swept and certified. Its KL is zero."""
@@ -208,9 +210,10 @@ class Posterior:
         :func:`load` then takes them from the model that it is given, and refuses any that differ.
         """
         linearised = isinstance(self, LinearisedPosterior)
-        storage.write(
-            Path(path), include_frozen=include_frozen, linearised=linearised, **vars(self)
-        )
+        with isolated():
+            storage.write(
+                Path(path), include_frozen=include_frozen, linearised=linearised, **vars(self)
+            )
 
     def __repr__(self) -> str:
         prior_var = self.prior_var
@@ -251,7 +254,8 @@ def load(
 
     `model` supplies the architecture and the device, and is not changed. It may be untrained, since
     the weights and buffers come from the file, except any frozen ones that were left out. A file
-    holds no code, so give `output` again if the posterior was fitted with it.
+    holds no code, so give `output` again if the posterior was fitted with it. A model that
+    computes something else from the same weights is refused.
     """
     with isolated():
         fields = storage.read(Path(path), model, output)

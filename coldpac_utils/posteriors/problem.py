@@ -1,14 +1,13 @@
 """Turns the user's model and examples into the checked problem that a fit works on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from coldpac_utils.checks import one_of
-from coldpac_utils.guest import warn
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.behaviour import check_weights, checked_examples
 from coldpac_utils.network.copying import plain_name, private_copy
@@ -17,8 +16,7 @@ from coldpac_utils.network.gradient_check import check_gradients
 from coldpac_utils.network.likelihoods import Likelihood
 from coldpac_utils.network.network import Network, Output, flatten
 from coldpac_utils.network.subset import Subset, choose_random
-from coldpac_utils.posteriors import history as histories
-from coldpac_utils.posteriors.history import History
+from coldpac_utils.posteriors.provenance import Provenance
 
 
 def network_of(
@@ -43,7 +41,7 @@ class Problem:
     short: Network
     batches: Batches
     prior_mean: Tensor
-    history: History
+    provenance: Provenance
 
     @classmethod
     def of(
@@ -58,27 +56,11 @@ class Problem:
         mean = flatten(network.weights().values())
         centre = _prior_mean(prior_mean, network, mean)
         batches = checked_examples(network, examples())
-        history = replace(
-            histories.history_of(mean, centre),
-            derived_by_eval=histories.derived_by_eval(model, network),
-            trained_here=histories.trained_here(model, network, centre),
-        )
-        if history.derived_by_eval:
-            warn(
-                f"model.eval() computes {history.derived_by_eval} from the trained weights, so "
-                "draws do not move them. Turn off the merging of adapters, or such caching."
-            )
-        if isinstance(prior_mean, nn.Module):
-            history = replace(
-                history,
-                unlike_prior_module=histories.unlike_prior_module(
-                    prior_mean, network, batches.probe
-                ),
-                shared_with_prior=histories.shared_with_prior(model, prior_mean, network),
-            )
+        prior = (prior_mean, batches.probe) if isinstance(prior_mean, nn.Module) else None
+        provenance = Provenance.of(model, network, centre, prior)
         short, batches = shortened(network, batches, batch_size)
         check_gradients(short, batches.probe)
-        return cls(network, short, batches, centre, history)
+        return cls(network, short, batches, centre, provenance)
 
 
 def _prior_mean(prior_mean: Any, network: Network, mean: Tensor) -> Tensor:

@@ -11,14 +11,21 @@ import torch
 from torch import Tensor, nn
 
 from coldpac_utils.files import atomic_write
+from coldpac_utils.network.behaviour import agree
 from coldpac_utils.network.copying import plain_name, private_copy
 from coldpac_utils.network.likelihoods import likelihood_named
 from coldpac_utils.network.network import Network, Output
-from coldpac_utils.network.state import digest, held_tensors, listed, registered
-from coldpac_utils.posteriors.history import History
+from coldpac_utils.network.state import digest, listed, registered
+from coldpac_utils.posteriors.probe import form_of, made_up_inputs, probed_outputs
+from coldpac_utils.posteriors.provenance import (
+    FITTED_VARIANCES,
+    Provenance,
+    hub_names,
+    unlike_prior,
+)
 from coldpac_utils.weights.gaussian import Block
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _BLOCK_TENSORS = ("curvature", "prior_var", "left", "right")
 
 
@@ -50,12 +57,6 @@ def _from_plain(tensors: Mapping[str, Tensor], name: str) -> Tensor:
     return torch.sparse_coo_tensor(indices, values, shape, check_invariants=True).coalesce()
 
 
-def _unregistered_digests(model: nn.Module) -> dict[str, str]:
-    """We cannot put back the tensors in a model's plain attributes, but we can recognise them."""
-    known = set(map(id, registered(model).values()))
-    return {path: digest(t) for path, t in held_tensors(model).items() if id(t) not in known}
-
-
 def write(
     path: Path,
     *,
@@ -63,7 +64,7 @@ def write(
     blocks: tuple[Block, ...],
     mean: Tensor,
     prior_mean: Tensor,
-    history: History,
+    provenance: Provenance,
     include_frozen: bool,
     **scalars: Any,
 ) -> None:
@@ -78,7 +79,10 @@ def write(
         for field in _BLOCK_TENSORS:
             if getattr(block, field) is not None:
                 tensors[f"block/{index}/{field}"] = getattr(block, field)
-    facts = dict(vars(history))
+    form = form_of(network)
+    if (outputs := probed_outputs(network, form)) is not None:
+        tensors["probe"] = outputs
+    facts = dict(vars(provenance))
     if (tuned_on := facts.pop("tuned_on")) is not None:
         tensors["tuned_on"] = torch.from_numpy(tuned_on)
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
@@ -94,11 +98,11 @@ def write(
             "left_out": {
                 name: [parameters[name].shape, digest(parameters[name])] for name in left_out
             },
-            "unregistered": _unregistered_digests(network.model),
+            "inputs": form,
             "needs_output": network.output is not None,
             "blocks": [{"names": block.names, "shape": block.shape} for block in blocks],
             "tempering": blocks[0].tempering,
-            "history": facts,
+            "provenance": facts,
             **scalars,
         }
     )
@@ -176,12 +180,34 @@ def _check_left_out(model: nn.Module, left_out: Mapping[str, Any], path: Path) -
         )
 
 
-def _history(description: dict[str, Any], tuned_on: Tensor | None, model: nn.Module) -> History:
-    facts = description["history"] | {"tuned_on": None if tuned_on is None else tuned_on.numpy()}
-    changed = facts.pop("not_as_saved", [])
-    if (saved := description.get("unregistered")) is not None:
-        changed += [p for p, found in _unregistered_digests(model).items() if saved.get(p) != found]
-    return History(**facts, not_as_saved=tuple(dict.fromkeys(changed)))
+def _check_computes_the_same(network: Network, form: Any, saved: Tensor, path: Path) -> None:
+    found = probed_outputs(network, form)
+    if found is None or not all(map(agree, found.to(saved), saved)):
+        raise ValueError(
+            f"With the weights in {path}, model computes something else than the saved one did. "
+            "Build it with the same code and settings, such as lora_alpha or the activation, and "
+            "give the same output= if there was one."
+        )
+
+
+def _provenance(description: dict[str, Any], tuned_on: Tensor | None, net: Network) -> Provenance:
+    facts = description.get("provenance") or _from_history(description["history"], net)
+    facts = {key: tuple(fact) if isinstance(fact, list) else fact for key, fact in facts.items()}
+    return Provenance(**facts, tuned_on=None if tuned_on is None else tuned_on.numpy())
+
+
+def _from_history(history: dict[str, Any], network: Network) -> dict[str, Any]:
+    """Versions 1 and 2 kept other facts. `certify` now measures those that are left out here."""
+    leak = unlike_prior(history.get("unlike_prior_module", ""))
+    if history.get("invalid_prior"):
+        leak = FITTED_VARIANCES
+    is_trained = history["prior_gap"] == 0 or history.get("shared_with_prior")
+    return {
+        "hub_names": hub_names(network.model),
+        "trained_prior": network.names if is_trained else (),
+        "leak": leak,
+        **{name: history.get(name, 1) for name in ("priors_searched", "lams_searched")},
+    }
 
 
 def read(path: Path, model: nn.Module, output: Output | None) -> dict[str, Any]:
@@ -215,6 +241,9 @@ def read(path: Path, model: nn.Module, output: Output | None) -> dict[str, Any]:
         twin, likelihood_named(description["likelihood"], description["noise_var"]), shapes, output
     )
     network.hold(mean)
+    if "probe" in tensors:
+        _check_computes_the_same(network, description["inputs"], tensors["probe"], path)
+        network.no_rows = made_up_inputs(description["inputs"], device)[:0]
     blocks = []
     for index, block in enumerate(description["blocks"]):
         curvature, prior_var, *bases = (tensors.get(f"block/{index}/{f}") for f in _BLOCK_TENSORS)
@@ -228,7 +257,7 @@ def read(path: Path, model: nn.Module, output: Output | None) -> dict[str, Any]:
         "blocks": tuple(blocks),
         "mean": mean,
         "prior_mean": tensors["prior_mean"].to(device),
-        "history": _history(description, tensors.get("tuned_on"), twin),
+        "provenance": _provenance(description, tensors.get("tuned_on"), network),
         "linearised": description.get("linearised", False),
         **{name: description[name] for name in ("structure", "summed_nll", "lam", "mc_samples")},
     }

@@ -59,7 +59,7 @@ def test_catonis_bound_uses_the_posteriors_lam():
     risk = kl_inverse(c.empirical, math.log(100) / c.draws)
     expected = (1 - math.exp(-0.7 * risk - (c.kl + math.log(25)) / 2000)) / (1 - math.exp(-0.7))
     assert c.bound == pytest.approx(expected)
-    assert "λ were fixed" in " ".join(str(c).split())
+    assert "λ and the prior were fixed" in " ".join(str(c).split())
 
 
 def test_the_final_draws_come_from_a_stream_that_nothing_else_used(monkeypatch):

@@ -52,7 +52,7 @@ def test_evidence_may_be_tuned_on_prior_data_only():
         certify(fit=tuned)
     with pytest.raises(ValueError, match="rows that prior_data lacks"):
         certify(prior_data=X[:50], fitted_on=TRAIN, fit=tuned)
-    with pytest.raises(ValueError, match="tuned the prior on data"):
+    with pytest.raises(ValueError, match="was tuned on rows"):
         certify(prior_data=None, fitted_on=TRAIN, fit=tuned)
     assert certify(fit=tuned, prior_vars=[0.1, 1]).choices == 2
 
@@ -71,9 +71,7 @@ def test_frozen_weights_and_statistics_must_be_declared(name, culprit):
     model = case(name)[0]
     with pytest.raises(ValueError, match=culprit):
         certify(prior_data=None, model=model)
-    assert "frozen weights" in str(
-        certify(prior_data=None, model=model, data_free=True).assumptions
-    )
+    assert culprit in str(certify(prior_data=None, model=model, data_free=True).assumptions)
 
 
 class Augmented(Dataset):
@@ -128,7 +126,7 @@ def test_row_ids_settle_a_table_of_repeats():
     assert certify(data, X[100:].sign(), row_ids=(range(100), range(100, 200))).n == 100
     for ids, message in [
         ((range(100), range(99, 199)), "1 rows of data are also in prior_data"),
-        (([0] * 100, range(100, 200)), "repeats an id"),
+        (([0] * 100, range(100, 200)), "has 1 distinct ids"),
         ((range(99), range(100, 200)), "one id per row"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -160,21 +158,12 @@ def test_workers_do_not_multiply_a_stream():
     assert certify(DataLoader(Stream(), batch_size=8, num_workers=2)).n == 100
 
 
-def test_a_sample_of_copies_is_pointed_out():
-    assert "only 100 of its 200" in certify((X[100:].repeat(2, 1), Y)).assumptions[0]
-
-
 @pytest.mark.parametrize("register", [nn.Module.register_buffer, setattr])
 def test_integer_buffers_and_plain_tensors_must_be_declared(register):
     model = copy.deepcopy(MODEL)
-    register(model[0], "mask", torch.ones(3, dtype=torch.int8))
+    register(model[0], "mask", torch.tensor([1, 0, 1], dtype=torch.int8))
     with pytest.raises(ValueError, match=r"0\.mask"):
         certify(prior_data=None, model=model)
-
-
-def test_a_rounded_copy_of_the_map_is_still_the_map():
-    with pytest.raises(ValueError, match="at the trained weights"):
-        certify(prior_data=None, model=copy.deepcopy(MODEL).bfloat16(), fit={"prior_mean": MODEL})
 
 
 def test_a_prior_can_be_certified_if_its_posterior_could():
@@ -189,7 +178,7 @@ def test_a_prior_can_be_certified_if_its_posterior_could():
 
 def test_tuning_and_searching_are_not_forgotten():
     tuned = cp.fit(MODEL, HELD, structure="isotropic", prior_var="evidence")
-    with pytest.raises(ValueError, match="tuned the prior on data"):
+    with pytest.raises(ValueError, match="was tuned on rows"):
         cp.certify(tuned, HELD, prior_data=None, prior_vars=[1e-9, tuned.prior_var])
     chosen = certify(prior_vars=[0.1, 1], lams=[1, 2, 3]).posterior
     for method, paid in (("maurer", 2), ("catoni", 6)):

@@ -148,5 +148,5 @@ def test_a_stream_of_several_epochs_is_refused():
         def __iter__(self):
             return iter(3 * list(zip(IMAGES, Y.repeat(2), strict=True)))
 
-    with pytest.raises(ValueError, match="all its examples 3 times over"):
+    with pytest.raises(ValueError, match="80 of its 120 examples are copies"):
         certify(flat_model(), Epochs(), None)

@@ -38,31 +38,35 @@ def architecture():
     return nn.Sequential(nn.Linear(5, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 2))
 
 
-@pytest.fixture(scope="module")
-def checkpoint():
-    torch.manual_seed(0)
-    return train(architecture(), OUTSIDE).state_dict()
+@pytest.fixture
+def declared(tmp_path):
+    """How to declare a model as it stands now."""
+
+    def saved(model):
+        torch.save(model.state_dict(), tmp_path / "old.pt")
+        return DECLARED | {"checkpoint": tmp_path / "old.pt"}
+
+    return saved
 
 
 @pytest.fixture
-def downloaded(checkpoint):
-    model = architecture().eval()
-    model.load_state_dict(checkpoint)
-    return model
+def downloaded():
+    torch.manual_seed(0)
+    return train(architecture(), OUTSIDE).eval()
 
 
 def words(certificate):
     return " ".join(str(certificate).split())
 
 
-def test_a_downloaded_model_certifies_on_fresh_data(downloaded):
+def test_a_downloaded_model_certifies_on_fresh_data(downloaded, declared):
     posterior = cp.fit(downloaded, SAMPLE, prior_mean="map", prior_var=1e-5)
-    certificate = cp.certify(posterior, SAMPLE, **DECLARED)
+    certificate = cp.certify(posterior, SAMPLE, **declared(downloaded))
     assert (downloaded(OTHER[0]).argmax(1) != OTHER[1]).float().mean() < certificate.bound < 0.15
     text = words(certificate)
     assert "independent of ImageNet-1k (as declared; this cannot be checked)" in text
-    assert "no later training" in text and "without data" not in text
-    with pytest.raises(ValueError, match="name its training data in pretrained_on"):
+    assert "no data but ImageNet-1k shaped the checkpoint" in text and "unpaid values" not in text
+    with pytest.raises(ValueError, match="give pretrained_on"):
         cp.certify(posterior, SAMPLE, prior_data=None)
 
 
@@ -75,43 +79,26 @@ def test_further_training_is_named_in_prior_data_which_is_still_compared(downloa
         cp.certify(posterior, SAMPLE, **DECLARED | {"prior_data": SAMPLE})
 
 
-@pytest.mark.parametrize(
-    "fit",
-    [
-        lambda model: cp.fit(model, SAMPLE, prior_mean="map"),
-        lambda model: cp.fit(model, SAMPLE, subset="last_layer"),
-        lambda model: cp.fit_for_bound(model, SAMPLE, epochs=1),
-    ],
-    ids=["prior at the weights", "last layer", "start of fit_for_bound"],
-)
-@pytest.mark.parametrize("trace", ["gradients", "updates"])
-def test_training_since_the_download_is_refused(trace, fit, downloaded):
-    train(downloaded, SAMPLE, steps=1 if trace == "gradients" else 20)
-    if trace == "gradients":
-        downloaded(SAMPLE[0]).sum().backward()
-    with pytest.raises(ValueError, match=r"0\.weight.* trained after it was loaded"):
-        cp.certify(fit(downloaded), SAMPLE, **DECLARED)
-
-
 @pytest.mark.parametrize("in_training_mode", [False, True])
-def test_a_head_may_be_trained_if_batchnorm_stays_still(in_training_mode, downloaded):
+def test_a_head_may_be_trained_if_batchnorm_stays_still(in_training_mode, downloaded, declared):
+    sources = declared(downloaded)
     downloaded[:3].requires_grad_(False)
     start = copy.deepcopy(downloaded)
     train(downloaded.train(in_training_mode), SAMPLE)
     for prior_mean in ("zero", start):
         posterior = cp.fit(downloaded, SAMPLE, prior_mean=prior_mean, prior_var=1.0)
         if in_training_mode:
-            with pytest.raises(ValueError, match=r"1\.num_batches_tracked"):
-                cp.certify(posterior, SAMPLE, **DECLARED)
+            with pytest.raises(ValueError, match=r"1\.running_mean"):
+                cp.certify(posterior, SAMPLE, **sources)
         else:
-            assert cp.certify(posterior, SAMPLE, **DECLARED).bound < 0.3
+            assert cp.certify(posterior, SAMPLE, **sources).bound < 0.3
 
 
 @pytest.mark.parametrize(
     ("fit", "options", "message"),
     [
-        ({"prior_var": "evidence"}, {}, "tuned the prior on data"),
-        ({}, {"data_free": True}, "contradicts"),
+        ({"prior_var": "evidence"}, {}, "was tuned on rows"),
+        ({}, {"data_free": True}, "needs a checkpoint"),
         ({}, {"pretrained_on": " "}, "must be the name"),
         ({}, {"pretrained_on": OUTSIDE}, "belongs in prior_data"),
         ({}, {"tempering": "prior"}, "tempering"),
@@ -122,19 +109,20 @@ def test_pretrained_on_excuses_nothing_else(fit, options, message, downloaded):
         cp.certify(cp.fit(downloaded, SAMPLE, **fit), SAMPLE, **DECLARED | options)
 
 
-def test_a_subset_is_certified_as_its_head_on_the_features_would_be(downloaded):
+def test_a_subset_is_certified_as_its_head_on_the_features_would_be(downloaded, declared):
+    sources = declared(downloaded)
     features = (downloaded[:3](SAMPLE[0]).detach(), SAMPLE[1])
     whole = cp.fit_for_bound(downloaded, SAMPLE, subset="last_layer", epochs=1)
     head = cp.fit_for_bound(downloaded[3], features, epochs=1)
     assert whole.parameter_names == ("3.weight", "3.bias")
     assert all(weight.requires_grad for weight in downloaded.parameters())
-    found, expected = cp.certify(whole, SAMPLE, **DECLARED), cp.certify(head, features, **DECLARED)
+    found, expected = cp.certify(whole, SAMPLE, **sources), cp.certify(head, features, **sources)
     assert found.as_row() == pytest.approx(expected.as_row(), rel=1e-5)
-    with pytest.raises(ValueError, match=r"does not pay for .*0\.weight"):
+    with pytest.raises(ValueError, match=r"does not pay for 1\.running_mean"):
         cp.certify(cp.fit(downloaded, SAMPLE, subset=["3.*"]), SAMPLE, prior_data=None)
 
 
-def test_the_frozen_trunk_sees_each_row_once_whatever_the_search(downloaded):
+def test_the_frozen_trunk_sees_each_row_once_whatever_the_search(downloaded, declared):
     seen = []
     downloaded[0].register_forward_pre_hook(lambda _, args: seen.append(len(args[0])))
 
@@ -142,7 +130,7 @@ def test_the_frozen_trunk_sees_each_row_once_whatever_the_search(downloaded):
         seen.clear()
         data = (SAMPLE[0][:n], SAMPLE[1][:n])
         posterior = cp.fit_for_bound(downloaded, data, subset="last_layer", epochs=1)
-        cp.certify(posterior, data, **DECLARED | search)
+        cp.certify(posterior, data, **declared(downloaded) | search)
         return sum(seen)
 
     # The checks add a fixed number of rows, and the two calls take one pass each.
@@ -167,7 +155,9 @@ def test_a_trunk_whose_hook_feeds_the_head_is_not_skipped():
     model = Tapped()
     error = (model(SAMPLE[0]).argmax(1) != SAMPLE[1]).float().mean().item()
     posterior = cp.fit(model, SAMPLE, prior_var=1e-14)
-    assert cp.certify(posterior, SAMPLE, **DECLARED).empirical == pytest.approx(error)
+    assert cp.certify(posterior, SAMPLE, prior_data=OTHER, draws=300).empirical == pytest.approx(
+        error
+    )
 
 
 @pytest.mark.parametrize("tempering", ["likelihood", "posterior"])
@@ -185,9 +175,9 @@ def test_each_tempering_is_certified_with_its_own_noise_and_kl(tempering):
     assert ("on the whole posterior" in words(found)) == (tempering == "posterior")
 
 
-def test_training_keeps_its_tempering(downloaded):
+def test_training_keeps_its_tempering(downloaded, declared):
     posterior = cp.fit_for_bound(downloaded, SAMPLE, epochs=1, tempering="posterior")
-    certificate = cp.certify(posterior, SAMPLE, **DECLARED)
+    certificate = cp.certify(posterior, SAMPLE, **declared(downloaded))
     assert certificate.posterior.tempering == "posterior" and certificate.kl == posterior.kl()
 
 
@@ -217,20 +207,20 @@ def text(layers=1, **lora):
     ],
     ids=["ResNet", "ResNet's head", "DistilBERT", "DistilBERT's head", "LoRA"],
 )
-def test_real_architectures_are_not_refused(build, subset):
+def test_real_architectures_are_not_refused(build, subset, declared):
     model, data = build()
     start = copy.deepcopy(model)
     for name, weight in model.named_parameters():
         if fnmatchcase(name, subset):
             weight.data += 0.01 * torch.randn_like(weight)
     posterior = cp.fit(model, data, structure="isotropic", prior_mean=start, subset=subset)
-    assert cp.certify(posterior, data, **DECLARED | {"draws": 8}).kl > 0
+    assert cp.certify(posterior, data, **declared(start) | {"draws": 8}).kl > 0
 
 
-def test_lora_and_a_head_train_for_their_bound():
+def test_lora_and_a_head_train_for_their_bound(declared):
     model, data = text(task_type="SEQ_CLS", init_lora_weights=True)
     posterior = cp.fit_for_bound(model, data, epochs=1, batch_size=4)
-    assert cp.certify(posterior, data, **DECLARED | {"draws": 8}).kl > 0
+    assert cp.certify(posterior, data, **declared(model) | {"draws": 8}).kl > 0
 
 
 def test_merged_lora_is_refused():

@@ -57,7 +57,7 @@ def test_a_trained_start_is_refused_unless_it_is_accounted_for(confidence):
     model, data = halfspace(200)
     model.weight.data[0, 0] = confidence
     posterior = cp.fit_for_bound(model, data, "diagonal", epochs=1)
-    with pytest.raises(ValueError, match="already fitted the data"):
+    with pytest.raises(ValueError, match="better than chance"):
         certified(posterior, data, data_free=True)
     assert certified(posterior, data, prior_data=torch.randn(9, 8)).n == 200
     assert (

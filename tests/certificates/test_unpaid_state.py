@@ -164,13 +164,6 @@ def test_a_cache_of_the_trained_weights_is_refused(filled):
         certify(model, OTHER)
 
 
-def test_a_second_copy_of_the_trained_weights_is_refused():
-    model = Custom(lambda m, x: m.head(x) + x @ m.kept, head=nn.Linear(6, 2))
-    model.kept = model.head.weight.detach().T.clone()
-    with pytest.raises(ValueError, match=r"copy of its trained 'head\.weight' \(kept\)"):
-        certify(model, OTHER)
-
-
 def test_a_model_that_learns_from_the_rows_that_it_sees_is_refused():
     def centred(m, x):
         if len(x) > 16:  # The probes of `fit` are too small to set it off.

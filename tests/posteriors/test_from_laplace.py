@@ -61,7 +61,7 @@ def test_a_last_layer_posterior_must_account_for_its_backbone():
     la, x, y = fitted(subset="last_layer")
     posterior = cp.from_laplace(la)
     assert posterior.parameter_names == ("2.weight", "2.bias")
-    with pytest.raises(ValueError, match=r"frozen weights.*0\.weight"):
+    with pytest.raises(ValueError, match=r"does not pay for 0\.weight"):
         cp.certify(posterior, (x, y), prior_data=None)
 
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from texts import collated, distilbert, sentences, with_lora
 from torch import nn
 from zoo import DEVICES, MODELS, Custom, case, mlp
 
@@ -35,6 +36,53 @@ def test_a_version_1_file_still_opens():
     torch.testing.assert_close(
         *(p.predict(x, predictive="linearised") for p in (loaded, refitted)), rtol=1e-4, atol=1e-5
     )
+
+
+def test_a_version_2_file_opens_with_what_it_knew():
+    model, x, y = case("normalised")
+    loaded = cp.load(Path(__file__).with_name("posterior-v2.safetensors"), model)
+    refitted = cp.fit(model, (x, y), prior_mean="map", prior_var=0.5).at(2, tempering="posterior")
+    assert repr(loaded) == repr(refitted) and loaded.kl() == pytest.approx(refitted.kl(), rel=1e-6)
+    assert cp.certify(loaded, (x, y), prior_data=x + 1, method="catoni", draws=9).choices == 6
+    with pytest.raises(ValueError, match="at the trained weights"):
+        cp.certify(loaded, (x, y), prior_data=None, data_free=True)
+    moved = cp.load(Path(__file__).with_name("posterior-v2-moved.safetensors"), model)
+    with pytest.raises(ValueError, match=r"prior_mean differ in 1\.running_mean"):
+        cp.certify(moved, (x, y), prior_data=x + 1)
+
+
+def scaled(scale=1.0, kept=1.0, activation=torch.tanh):
+    parts = {"a": nn.Linear(4, 5), "b": nn.Linear(5, 3), "kept": [torch.tensor(kept)]}
+    return Custom(lambda m, x: m.b(activation(scale * m.a(x))) + m.kept[0], **parts)
+
+
+def adapted(**options):
+    return with_lora(distilbert(1), init_lora_weights=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("build", "changed"),
+    [
+        (scaled, {"scale": 1.1}),
+        (scaled, {"kept": 2.0}),
+        (scaled, {"activation": torch.sin}),
+        (adapted, {"lora_alpha": 16}),
+        (adapted, {"use_rslora": True}),
+    ],
+)
+def test_a_model_that_computes_something_else_is_refused(build, changed, tmp_path):
+    data = case("mlp", dtype=torch.float32)[1:] if build is scaled else collated(sentences())
+    cp.fit(build(), data, structure="isotropic").save(tmp_path / "p")
+    cp.load(tmp_path / "p", build()).save(tmp_path / "again")
+    for name in ("p", "again"):
+        with pytest.raises(ValueError, match="computes something else"):
+            cp.load(tmp_path / name, build(**changed))
+
+
+def test_the_file_holds_none_of_the_rows(path):
+    rows = case("mlp")[1]
+    for values in (rows.numpy(), rows.float().numpy()):
+        assert not any(value.tobytes() in path.read_bytes() for value in values.flat)
 
 
 @pytest.fixture

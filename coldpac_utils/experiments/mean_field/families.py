@@ -11,7 +11,6 @@ import coldpac_utils as cp
 from coldpac_utils.bounds.mean_field import optimal_variances
 from coldpac_utils.posteriors.families import block_diagonal, with_prior_covariance, with_variances
 from coldpac_utils.posteriors.fit import rescaled
-from coldpac_utils.posteriors.history import history_of
 from coldpac_utils.weights.noise import stream
 
 Pair = tuple[Tensor, Tensor]
@@ -29,7 +28,7 @@ def families(
         for structure in ("diagonal", "kfac")
     )
     baseline, zero = with_prior_covariance(diagonal), torch.zeros_like(diagonal.mean)
-    at_zero = replace(baseline, prior_mean=zero, history=history_of(baseline.mean, zero))
+    at_zero = replace(baseline, prior_mean=zero)
 
     def on_grid(posterior: cp.Posterior, lams: list[float]) -> Iterator[cp.Posterior]:
         return (posterior.at(lam, prior_var=v) for v in prior_vars for lam in lams)

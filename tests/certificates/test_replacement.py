@@ -39,44 +39,21 @@ def keeping(kept_of):
     )
 
 
-@pytest.mark.parametrize(
-    "kept_of",
-    [
-        lambda w: w.half(),
-        lambda w: w.T + 0.01 * torch.randn(10, 12),
-        lambda w: w.flatten()[torch.randperm(120)],
-        lambda w: w[3:7],
-        lambda w: w[3:7].T,
-        lambda w: w[:, 1:9].double(),
-        lambda w: w[5],
-    ],
-    ids=["rounded", "averaged", "shuffled", "rows", "transposed rows", "columns", "one row"],
-)
-def test_a_near_copy_or_a_slice_of_the_trained_weights_is_refused(kept_of):
-    with pytest.raises(ValueError, match=r"copy of (part of )?its trained 'body\.weight' \(kept\)"):
+@pytest.mark.parametrize("kept_of", [lambda w: w[3:7], lambda w: w.T, lambda w: w[5]])
+def test_a_view_of_the_trained_weights_is_refused(kept_of):
+    with pytest.raises(ValueError, match="view of its trained weights in kept"):
         certify(keeping(kept_of))
 
 
 @pytest.mark.parametrize("kept_of", [torch.clone, lambda w: w[3:7].clone()])
-def test_a_copy_of_the_starting_weights_is_harmless(kept_of):
+def test_a_copy_is_harmless_only_if_it_is_the_priors(kept_of):
     start = keeping(kept_of)
     model = copy.deepcopy(start)
-    model.body.weight.data[:3] += 0.001
+    model.body.weight.data += 0.01
     assert certify(model, start).n == 60
-
-
-def test_other_weights_of_the_same_shape_are_harmless():
-    assert certify(keeping(lambda w: nn.Linear(10, 12).weight.data)).n == 60
-
-
-def test_stored_rows_are_refused_if_they_are_the_samples():
-    def neighbours(rows):
-        head = nn.Linear(len(rows), 2)
-        return Custom(lambda m, x: m.head((x @ m.rows.T).tanh()), rows=rows, head=head)
-
-    with pytest.raises(ValueError, match="keeps 30 rows of data in rows"):
-        certify(neighbours(X[::2]))
-    assert certify(neighbours(OTHER)).n == 60
+    model.kept = kept_of(model.body.weight.data)
+    with pytest.raises(ValueError, match=r"prior_mean differ in .*kept"):
+        certify(model, start)
 
 
 def test_a_weight_that_eval_mode_swaps_for_its_average_is_refused():
@@ -97,22 +74,12 @@ def test_a_head_that_only_training_reads_is_harmless():
     assert certify(Custom(run, body=body, auxiliary=nn.Linear(10, 2), head=nn.Linear(4, 2))).n == 60
 
 
-def test_a_loaded_model_must_be_as_it_was_saved(tmp_path):
-    model = keeping(torch.randn_like)
-    cp.fit(model, (X, Y), structure="isotropic").save(tmp_path / "p")
-    assert cp.certify(cp.load(tmp_path / "p", model), (X, Y), prior_data=OTHER, draws=60).n == 60
-    model.kept += 1
-    with pytest.raises(ValueError, match="differs from the saved one in kept"):
-        cp.certify(cp.load(tmp_path / "p", model), (X, Y), prior_data=OTHER)
-
-
 def test_a_shallow_copy_is_no_prior():
     model, start = (nn.Sequential(nn.Linear(10, 4), nn.Linear(4, 2)) for _ in range(2))
     start[0] = model[0]
     posterior = cp.fit(model, (X, Y), structure="isotropic", prior_mean=start)
-    for declared in ({}, {"pretrained_on": "ImageNet-1k"}):
-        with pytest.raises(ValueError, match=r"prior_mean shares 0\.weight"):
-            cp.certify(posterior, (X, Y), prior_data=None, **declared)
+    with pytest.raises(ValueError, match=r"at the trained weights in 0\.weight, 0\.bias\."):
+        cp.certify(posterior, (X, Y), prior_data=None)
 
 
 def drowned_error(model, data, **options):

@@ -1,0 +1,53 @@
+"""Measures whether tensors that no data should have shaped help to predict the sample."""
+
+from collections.abc import Collection
+from statistics import mean, stdev
+
+import torch
+from torch import Tensor
+
+from coldpac_utils.network.batches import Batches
+from coldpac_utils.network.network import Network
+from coldpac_utils.network.state import held_tensors
+
+_CHANCE = 3.0  # Unrelated labels score more than this once in 700 samples.
+_CLEAR = 8.0  # So many standard deviations leave no doubt.
+_RIVALS, _FEWEST_RIVALS, _FEWEST_ROWS = 300, 15, 1_000
+
+
+def _score(network: Network, batches: Batches) -> float:
+    """The covariance of predictions and targets, in standard deviations under shuffled targets."""
+    outputs, y = network.on_all(batches).cpu().double(), batches.y.cpu()
+    if not y.is_floating_point():
+        outputs, y = outputs.softmax(1), torch.nn.functional.one_hot(y, outputs.shape[1])
+    f, y = (values - values.mean(0) for values in (outputs, y.double()))
+    return float((f * y).sum() / ((f.T @ f) * (y.T @ y) / len(y)).sum().sqrt())
+
+
+def beats_chance(prior: Network, batches: Batches, suspects: Collection[str]) -> bool:
+    """Whether `prior` predicts the sample, and better than with any noise in the suspects' place.
+
+    An untrained network often predicts a little, and a checkpoint's part of it may predict well.
+    Both hold for its rivals too, so an untrained one beats them all only once in `_RIVALS`.
+    """
+    held = [tensor for path, tensor in held_tensors(prior.model).items() if path in suspects]
+    tensors = [t for t in held if t.is_floating_point() and t.layout == torch.strided]
+    if not (tensors and (score := _score(prior, batches)) > _CHANCE):
+        return False
+    generator = torch.Generator().manual_seed(0)
+    # The score grows with the root of the rows, so a clear one needs only some of them.
+    if (rows := max(_FEWEST_ROWS, int(len(batches) * (_CLEAR / score) ** 2))) < len(batches):
+        chosen = torch.randperm(len(batches), generator=generator)[:rows]
+        batches = batches.subset(chosen.sort().values)
+        score = _score(prior, batches)
+    sizes: list[Tensor] = [tensor.square().mean().sqrt() for tensor in tensors]
+    rivals: list[float] = []
+    for _ in range(_RIVALS):
+        for tensor, size in zip(tensors, sizes, strict=True):
+            tensor.data = size * torch.randn(tensor.shape, generator=generator).to(tensor)
+        rivals.append(float(torch.tensor(_score(prior, batches)).nan_to_num()))
+        if rivals[-1] >= score * (1 - 1e-5):
+            return False
+        if len(rivals) >= _FEWEST_RIVALS and score > mean(rivals) + _CLEAR * stdev(rivals):
+            break
+    return True
