@@ -1,6 +1,7 @@
 """Reads a checkpoint, and says which of a model's tensors have its values."""
 
 import hashlib
+import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,9 +18,13 @@ from torch.utils._pytree import tree_leaves
 from coldpac_utils.models.pretrained import library
 from coldpac_utils.network.state import digest
 
-_WEIGHT_FILES = ("*.safetensors", "*model*.bin")  # A folder of Trainer's has other .bin files too.
+# Only the first of these that a folder has is read. Its other files may hold trained weights.
+_WEIGHT_FILES = (
+    *("model.safetensors", "model-*-of-*.safetensors", "open_clip_model.safetensors"),
+    *("pytorch_model.bin", "pytorch_model-*-of-*.bin", "adapter_model.safetensors"),
+)
 _FILE_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
-_CORRELATED, _FEWEST = 0.5, 200  # Chance does not correlate so many numbers so well.
+_CORRELATED, _SIGMAS = 0.5, 5.5
 
 
 @dataclass(frozen=True)
@@ -58,11 +63,13 @@ class Checkpoint:
 
     def is_origin_of(self, tensor: Tensor) -> bool:
         """Whether a tensor that it lacks began as one of its own. A new layer resembles none."""
-        if not (_is_dense(tensor) and tensor.is_floating_point() and tensor.numel() >= _FEWEST):
+        if not (_is_dense(tensor) and tensor.is_floating_point() and tensor.numel() > 5):
             return False
+        # By Fisher's transformation, chance does not correlate this many numbers so well.
+        least = max(_CORRELATED, math.tanh(_SIGMAS / math.sqrt(tensor.numel() - 3)))
         ours = tensor.detach().cpu().flatten().float()
         alike = (t.flatten().float() for t in self.tensors if t.shape == tensor.shape)
-        return any(torch.stack([ours, theirs]).corrcoef()[0, 1] > _CORRELATED for theirs in alike)
+        return any(torch.stack([ours, theirs]).corrcoef()[0, 1] > least for theirs in alike)
 
 
 def _is_dense(tensor: Tensor) -> bool:
@@ -90,7 +97,7 @@ def _files(source: str | os.PathLike[str]) -> list[Path]:
             if found := sorted(path.glob(pattern)):
                 return found
     raise ValueError(
-        f"Found no weights for the checkpoint {str(source)!r} on disk"
+        f"Found no file or model.safetensors for the checkpoint {str(source)!r} on disk"
         f"{'' if on_disk else ', in the Hugging Face cache or on the hub'}. Give the file that the "
         "model was first loaded from as checkpoint=."
     )

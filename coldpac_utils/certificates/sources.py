@@ -34,13 +34,14 @@ _CHANGED = (
     f"the model again, and let only the posterior learn; or {_NAME_THE_DATA}."
 )
 _UNACCOUNTED = (
-    "The KL does not pay for {}, which {}. Make a new layer random too; or, if it was trained, "
+    "The KL does not pay for {}, {}. Make a new layer random too; or, if it was trained, "
     f"{_NAME_THE_DATA}; or, if it came with a download, give pretrained_on and its checkpoint; "
     "or, if no data shaped it, declare data_free=True."
 )
 _AT_THE_MAP = (
-    'The prior mean is at the trained weights in {}. Fit with prior_mean="zero", or a deepcopy '
-    f"from before training; or {_NAME_THE_DATA}; or, for an untouched download, give pretrained_on."
+    "The prior mean is at the trained weights: it equals the model that fit was given. Fit with "
+    f'prior_mean="zero", or a deepcopy from before training; or {_NAME_THE_DATA}; or give an '
+    "untrained model to fit_for_bound; or, for an untouched download, give pretrained_on."
 )
 _PREDICTS = (
     "The prior predicts the sample clearly better than chance, through {}, which no source "
@@ -123,10 +124,10 @@ class Sources:
         if changed := [name for name in left if any(c.is_origin_of(left[name]) for c in read)]:
             raise ValueError(_CHANGED.format(listed(changed)))
         if (state := [name for name in names if name not in means]) and not self.data_free:
-            source = "the checkpoint does not hold" if read else "no source accounts for"
+            source = "whose values the checkpoint lacks" if read else "which no source accounts for"
             raise ValueError(_UNACCOUNTED.format(listed(state), source))
-        if not read and (trained := [n for n in posterior.provenance.trained_prior if n in left]):
-            raise ValueError(_AT_THE_MAP.format(listed(trained)))
+        if posterior.provenance.prior_is_map and not read and left.keys() & means.keys():
+            raise ValueError(_AT_THE_MAP)
         # The shorter network has only the random weights, so other suspects need the whole one.
         network, batches = observed.whole if state else observed.short
         prior = network.holding(posterior.prior_mean)

@@ -16,6 +16,10 @@ from coldpac_utils.network.network import Network
 from coldpac_utils.network.state import differing, held_tensors, listed, memory, registered
 
 _COMPARED_ROWS = 256
+SHARED_PRIOR = (
+    "prior_mean shares its tensors with the model, so training moved the prior too. Make it with "
+    'copy.deepcopy before training; or, if the sample trained nothing, say prior_mean="map".'
+)
 FITTED_VARIANCES = (
     "This posterior's prior variances were optimised on the sample, so no bound holds for it. "
     "Give fit a prior_var that was chosen without the sample."
@@ -28,14 +32,14 @@ class Provenance:
 
     Attributes:
         hub_names: The checkpoints that the model names as its own.
-        trained_prior: The parameters whose prior mean is the trained weights themselves.
+        prior_is_map: Whether the prior mean equals the trained weights.
         untrained: Whether the user has declared that no data shaped the prior mean.
         leak: Why no certificate can hold, and the cure, if that is already known.
         tuned_on: Hashes of the rows whose evidence set the prior variance.
     """
 
     hub_names: tuple[str, ...] = ()
-    trained_prior: tuple[str, ...] = ()
+    prior_is_map: bool = False
     untrained: bool = False
     leak: str = ""
     tuned_on: np.ndarray | None = None
@@ -53,20 +57,17 @@ class Provenance:
         """`network` is a copy of `given`. A `prior` module comes with some inputs to try it on."""
         weights, means = network.weights(), network.unflatten(prior_mean)
         held = {plain_name(path): tensor for path, tensor in held_tensors(given).items()}
-        trained = {memory(held[name]): name for name in weights}
-        # A shallow copy of a model follows its training, and so is no record of its start.
-        shared = [trained.get(memory(weight)) for weight in prior[0].parameters()] if prior else []
-        at_map = all(torch.equal(weights[name], means[name]) for name in weights)
+        trained = {memory(held[name]) for name in weights}
         leak = unlike_prior(_differences(network, *prior)) if prior else ""
-        if views := [
-            path for path, t in held.items() if path not in weights and memory(t) in trained
-        ]:
+        if prior and trained & set(map(memory, prior[0].parameters())):
+            leak = SHARED_PRIOR
+        if views := [p for p, t in held.items() if p not in weights and memory(t) in trained]:
             leak = (
                 f"The model keeps a view of its trained weights in {listed(views)}, which no draw "
                 "would replace. Slice the parameter itself, in forward."
             )
-        names = tuple(name for name in weights if at_map or name in shared)
-        return cls(hub_names(given), names, leak=leak)
+        at_map = all(torch.equal(weights[name], means[name]) for name in weights)
+        return cls(hub_names(given), at_map, leak=leak)
 
     def searched(self, *, priors: int = 1, lams: int = 1) -> Self:
         """The same, after a search over so many priors and values of λ."""

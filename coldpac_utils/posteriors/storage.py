@@ -201,10 +201,11 @@ def _from_history(history: dict[str, Any], network: Network) -> dict[str, Any]:
     leak = unlike_prior(history.get("unlike_prior_module", ""))
     if history.get("invalid_prior"):
         leak = FITTED_VARIANCES
-    is_trained = history["prior_gap"] == 0 or history.get("shared_with_prior")
+    if history.get("shared_with_prior"):
+        leak = SHARED_PRIOR
     return {
         "hub_names": hub_names(network.model),
-        "trained_prior": network.names if is_trained else (),
+        "prior_is_map": history["prior_gap"] == 0,
         "leak": leak,
         **{name: history.get(name, 1) for name in ("priors_searched", "lams_searched")},
     }

@@ -57,9 +57,23 @@ def test_one_changed_weight_is_named(options, model, file):
         certify(model, checkpoint=file, **options)
 
 
+def test_a_small_tensor_that_was_trained_further_is_no_new_one(model, file):
+    model[0].bias.data += 0.01 * torch.randn(30)
+    with pytest.raises(ValueError, match=r"0\.bias have changed since the checkpoint"):
+        certify(model, checkpoint=file, data_free=True)
+
+
+@pytest.mark.parametrize("name", ["adapter_model.safetensors", "finetuned.safetensors"])
+def test_weights_saved_beside_the_checkpoint_are_no_part_of_it(name, model, file):
+    model[0].reset_parameters()
+    safetensors.torch.save_file(model.state_dict(), file.with_name(name))
+    with pytest.raises(ValueError, match=r"does not pay for 0\.weight"):
+        certify(model, checkpoint=file.parent)
+
+
 def test_a_new_frozen_layer_must_be_random_or_declared(model, file):
     model.insert(1, nn.Linear(30, 30))
-    with pytest.raises(ValueError, match=r"1\.weight, 1\.bias, which the checkpoint does not hold"):
+    with pytest.raises(ValueError, match=r"1\.weight, 1\.bias, whose values the checkpoint lacks"):
         certify(model, checkpoint=file)
     assert "1.weight" in certify(model, checkpoint=file, data_free=True)
     assert "1.weight" in certify(model, checkpoint=file, subset=["1.*", "3.*"], prior_mean="map")
@@ -72,7 +86,7 @@ def test_bad_checkpoints_are_named(model, file):
         ({}, "names none on the hub. Give checkpoint="),
         ({"checkpoint": model}, "not a Sequential"),
         ({"checkpoint": model.state_dict()}, "in memory"),
-        ({"checkpoint": "missing.safetensors"}, "Found no weights .* on disk. "),
+        ({"checkpoint": "missing.safetensors"}, "Found no file .* on disk. "),
         ({"checkpoint": file.with_name("cut.safetensors")}, "is damaged"),
         ({"checkpoint": file.with_name("pickled.pt")}, "more than tensors"),
         ({"checkpoint": file, "pretrained_on": None}, "needs pretrained_on"),
