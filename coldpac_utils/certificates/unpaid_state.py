@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from coldpac_utils.certificates.batch_mates import check_batch_mates_do_not_matter
 from coldpac_utils.certificates.iid_sample import Rows
 from coldpac_utils.certificates.stand_ins import UNPAID, check_no_stand_ins
 from coldpac_utils.network.batches import Batches, spread_rows, with_progress
@@ -62,7 +61,6 @@ def watch(posterior: Posterior, batches: Batches, sample: Rows, *, has_source: b
     used.hold(draw)
     _check_draws_replace_the_weights(template, used, draw, probe)
     check_examples_are_independent(used, probe)
-    check_batch_mates_do_not_matter(used, sample.reading, probe)
     check_no_stand_ins(posterior, used, reads, probe, sample.hashes)
     unpaid = [*held, *reads.state, *([] if has_source else _bulk_in_python(used, probe))]
     return Watched(list(dict.fromkeys(unpaid)), _shared(used, reads), short, features)

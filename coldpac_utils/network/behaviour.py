@@ -10,6 +10,7 @@ from torch import Tensor
 
 from coldpac_utils.network.batches import Batches, first_rows
 from coldpac_utils.network.batches.inputs import Arguments, Bundle, Inputs, mapped, parts_of
+from coldpac_utils.network.batches.mates import batched_and_alone
 from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.network.network import Network
 from coldpac_utils.network.state import held_tensors, listed
@@ -43,13 +44,13 @@ def check_weights(network: Network) -> None:
 
 def checked_examples(network: Network, batches: Batches, argument: str = "data") -> Batches:
     """Check the examples against the model, and serve them in its form, on its device."""
-    convert, outputs = _accepted(network, batches.probe, argument)
+    convert, outputs = _accepted(network, batches, argument)
     return batches.converted(convert, network.likelihood.targets(batches.y, outputs, argument))
 
 
 def checked_inputs(network: Network, batches: Batches, argument: str) -> Batches:
     """The same for examples whose targets do not matter."""
-    convert, outputs = _accepted(network, batches.probe, argument)
+    convert, outputs = _accepted(network, batches, argument)
     return batches.converted(convert, outputs.new_empty(len(batches), 0))
 
 
@@ -75,10 +76,10 @@ def _forms(x: Inputs, weight: Tensor) -> Iterator[Callable[[Inputs], Inputs]]:
 
 
 def _accepted(
-    template: Network, x: Inputs, argument: str
+    template: Network, batches: Batches, argument: str
 ) -> tuple[Callable[[Inputs], Inputs], Tensor]:
     """The first conversion of the inputs that the model takes, and the outputs of a few of them."""
-    network = template.holding()
+    network, x = template.holding(), batches.probe
     failures: dict[str, Exception] = {}
     for convert in _forms(x, next(iter(network.weights().values()))):
         try:
@@ -94,7 +95,9 @@ def _accepted(
             _check_logits(network, rows)
             template.needs_two_rows = not _takes_a_lone_row(network, rows)
             template.probed.add("behaviour")
-        return convert, network(convert(first_rows(x, 2)))
+        outputs = network(convert(first_rows(x, 2)))
+        _check_padding_is_ignored(network, batches, convert, argument)
+        return convert, outputs
     shapes = " and ".join(str(tuple(part.shape[1:])) for part in parts_of(x))
     call = "x" if isinstance(x, Tensor) else ", ".join(f"{n}=…" for n in x.call.names) or "*x"
     then = "" if network.output is None else ", and then output is called on the result,"
@@ -154,6 +157,27 @@ def check_examples_are_independent(network: Network, rows: Inputs) -> None:
             "no operation run across the examples: BatchNorm needs running statistics, and "
             "attention or a recurrent layer may need batch_first=True."
         )
+
+
+def _check_padding_is_ignored(
+    network: Network, batches: Batches, convert: Callable[[Inputs], Inputs], argument: str
+) -> None:
+    """All data are tried, since a model may ignore padding on one side and not on the other."""
+    if not (pairs := list(batched_and_alone(batches))):
+        return
+    network.hold(network.other_weights())  # A head that starts at zero would hide any change.
+    for batched, alone in pairs:
+        try:
+            expected = network(convert(alone))
+        except Exception:  # The user's code may need a longer row, and fail in any way.
+            continue
+        if not agree(network(convert(batched)), expected):
+            raise ValueError(
+                "The model's output for an example changes with the others in its batch, or with "
+                f"its padding: {argument} pads or transforms them together. Let the model ignore "
+                "padding (GPT-2 needs position_ids if padded on the left), and let collate_fn "
+                "treat each row on its own."
+            )
 
 
 def _takes_a_lone_row(network: Network, rows: Inputs) -> bool:

@@ -36,8 +36,8 @@ def _matching(model: nn.Module, subset: str | Iterable[str]) -> list[str]:
 
 def _last_layer(network: Network, batches: Batches) -> list[str]:
     """The last module to run that has parameters of its own. It need not be the last defined."""
-    names = {id(weight): name for name, weight in network.model.named_parameters()}
-    trial = network.around(network.model, names.values())
+    real = [n for n, w in network.model.named_parameters() if w.is_floating_point()]
+    trial = network.around(network.model, real or dict(network.model.named_parameters()))
     trial.probed = {"behaviour"}  # That is checked afterwards, for the weights that are chosen.
     x, ran = first_rows(checked_inputs(trial, batches, "data").probe, 2), list[nn.Module]()
     trial = trial.holding()

@@ -92,10 +92,10 @@ class Careless(Reader):
 @pytest.mark.parametrize("form", ["ragged", "ragged tuples, shuffled", "stream"])
 def test_a_model_that_sees_its_batchs_padding_is_refused(form):
     torch.manual_seed(0)
-    posterior = cp.fit(Careless(), collated(ROWS), structure="isotropic")
+    posterior = cp.fit(Careless(), loader(ROWS, 1), structure="isotropic")
     with pytest.raises(ValueError, match="changes with the others in its batch"):
         certified(posterior, FORMS[form]())
-    assert certified(posterior, loader(ROWS, length=6)).n == 23
+    assert certified(posterior, loader(ROWS, form="tuple", length=6)).n == 23
 
 
 def test_padding_without_a_mask_is_tried_too():

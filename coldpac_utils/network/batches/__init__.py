@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -33,6 +33,10 @@ class Batches(Protocol):
     def in_memory(self) -> bool:
         """Whether a pass over them costs nothing."""
 
+    @property
+    def reading(self) -> Any:
+        """The `Reading` of the loader that collated them, or else None."""
+
     def split(self, rows: int) -> Iterator[tuple[Inputs, Tensor]]:
         """Batches in the same order every time. One is short only where the layout changes."""
 
@@ -49,6 +53,7 @@ class InMemory:
 
     x: Inputs
     targets: Tensor | None = None
+    reading: Any = None
     in_memory = True
 
     def __len__(self) -> int:

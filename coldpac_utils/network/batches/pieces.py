@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from coldpac_utils.network.batches import Batches, InMemory
+from coldpac_utils.network.batches import InMemory
 from coldpac_utils.network.batches.inputs import (
     Inputs,
     Layout,
@@ -116,6 +116,7 @@ class InPieces:
     layouts: frozenset[Layout]
     in_memory: bool
     convert: Callable[[Inputs], Inputs] = _itself
+    reading: Any = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -162,7 +163,9 @@ def _keep(kept: list[Any], x: Inputs) -> None:
     kept.append(x)
 
 
-def gathered(batches: Iterable[tuple[Inputs, Tensor]], again: Source | None = None) -> Batches:
+def gathered(
+    batches: Iterable[tuple[Inputs, Tensor]], again: Source | None = None
+) -> InMemory | InPieces:
     """Keep what one pass gives. There must be at least one batch.
 
     Inputs too large for memory will be read from `again`, or without it from a temporary folder.

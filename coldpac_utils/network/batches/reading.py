@@ -231,4 +231,4 @@ class Reading:
         if not self.is_loader:
             [example] = visited()
             return InMemory(*example)
-        return gathered(visited(), None if self.order is None else self)
+        return replace(gathered(visited(), None if self.order is None else self), reading=self)
