@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from coldpac_utils.network.state import held_tensors, registered
 
@@ -76,6 +77,16 @@ def exact_copy(model: nn.Module) -> nn.Module:
     return twin
 
 
+class _NoDetaching(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] if func is torch.Tensor.detach else func(*args, **(kwargs or {}))
+
+
+def _forward_without_detaching(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    with _NoDetaching():
+        return type(module).forward(module, *args, **kwargs)
+
+
 def private_copy(model: nn.Module) -> nn.Module:
     """A copy in eval mode and at least float32, without gradients."""
     twin = exact_copy(model)
@@ -88,6 +99,9 @@ def private_copy(model: nn.Module) -> nn.Module:
             module.flatten_parameters()  # cuDNN wants them in one piece, which a copy undoes.
         elif isinstance(module, nn.Embedding):
             module.padding_idx = None  # Its row reaches the output, so it needs a gradient.
+        elif type(module).__module__ == "peft.tuners.lora.dora":
+            # DoRA trains as if a weight's norm were constant, but a draw does change that norm.
+            module.forward = MethodType(_forward_without_detaching, module)
         if isinstance(module, nn.Embedding | nn.EmbeddingBag):
             module.scale_grad_by_freq = False  # It changes the gradient, and not the output.
     return twin

@@ -77,7 +77,16 @@ class _Comparison:
 def check_gradients(template: Network, x: Inputs) -> None:
     if "gradients" in template.probed:
         return
-    comparison = _Comparison(template.holding(), spread_rows(x, _ROWS))
+    try:
+        comparison = _Comparison(template.holding(), spread_rows(x, _ROWS))
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise ValueError(
+            "The curvature needs model's gradients, and torch.autograd.grad fails on it. Give any "
+            "checkpoint use_reentrant=False, and any gradient in forward create_graph=True. "
+            f"The error was: {error}"
+        ) from error
     # Weights without any gradient are tried apart, where the others' effect cannot hide theirs.
     silent = (comparison.gradients == 0).all(0)
     groups = np.array_split(template.names, min(_GROUPS, len(template.names)))
@@ -88,8 +97,9 @@ def check_gradients(template: Network, x: Inputs) -> None:
             wrong = [name for name in suspects if comparison.disagrees(own[name])] or suspects
             raise ValueError(
                 f"Moving {listed(wrong)} changes model's output otherwise than autograd says, so "
-                "the curvature would be wrong. Look for a detach(), no_grad(), padding_idx, cached "
-                "value or custom backward pass on the way to the output, and take it out; or "
-                "freeze those parameters with requires_grad_(False)."
+                "the curvature would be wrong. Look for a detach(), no_grad(), padding_idx, "
+                "max_norm, cached value, custom backward pass, create_graph=False or checkpoint "
+                "with use_reentrant=True on the way to the output, and take it out; or freeze "
+                "those parameters with requires_grad_(False)."
             )
     template.probed.add("gradients")

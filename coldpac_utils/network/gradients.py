@@ -134,6 +134,14 @@ def _looped(network: Network, names: list[str], x: Inputs, vectors: Tensor) -> l
     return found
 
 
+def _confirm(found: list[Tensor], last_row: list[Tensor]) -> None:
+    rounding = 1e-4 * max(plain.norm() for plain in last_row)
+    for ours, plain in zip(found, last_row, strict=True):
+        # A wrong shape raises too.
+        if (ours[-1, 0].view_as(plain) - plain).norm() > 0.01 * plain.norm() + rounding:
+            raise RuntimeError("vmap does not give the gradients of a plain backward pass")
+
+
 def gradient_batch_size(network: Network, x: Inputs, directions: int, dense_weights: int) -> int:
     """As many rows as keep the widest gradient near the cache, and all of them within memory."""
     sizes, budget = network.activations(x), working_floats(x.device) // directions
@@ -173,6 +181,8 @@ def each_batch(
         if others:
             try:
                 found = general(network, others, x, vectors)
+                if not rows.start:  # vmap has been wrong without a word, so one row tests it.
+                    _confirm(found, _looped(network, others, x[-1:], vectors[-1:, :1]))
             except REJECTIONS:  # vmap cannot follow every model.
                 general = _looped
                 found = general(network, others, x, vectors)

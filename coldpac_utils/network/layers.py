@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
@@ -101,16 +102,23 @@ def run_watching(
 
 
 def _check_rows_are_examples(network: Network, layers: Layers, x: Inputs) -> None:
-    """The first example's output may depend on no row of a layer but the first."""
+    """The first example's output may depend on no row of a layer but the first.
+
+    Nor may the model itself differentiate through a layer, which uses its weight a second time.
+    """
     edges: dict[str, GradientEdge] = {}
+    differentiated: set[str] = set()
 
     def visit(prefix: str, _inputs: Tensor, outputs: Tensor) -> None:
-        if not outputs.requires_grad:
+        if not outputs.requires_grad or unpack_dual(outputs).tangent is not None:
             raise IrregularLayer(prefix)
+        outputs.register_hook(lambda _: differentiated.add(prefix))
         edges[prefix] = get_gradient_edge(outputs)
 
     with torch.enable_grad(), Unfused():
         first = run_watching(network, layers, x, visit)[0]
+        if differentiated:
+            raise IrregularLayer(min(differentiated))
         if not edges or not first.requires_grad:
             return
         mixture = torch.arange(1, len(first) + 1).to(first)

@@ -74,6 +74,8 @@ class Network(nn.Module):
         if self.needs_two_rows and len(x) == 1:
             return self.forward(first_rows(x, 2))[:1]
         outputs = self.called(x).reshape(len(x), -1)
+        if outputs.requires_grad and not torch.is_grad_enabled():
+            outputs = outputs.clone()  # This drops the graph of a model that makes its own.
         if outputs.shape[1] == 1 and isinstance(self.likelihood, Categorical):
             return nn.functional.pad(outputs, (1, 0))  # One logit z means the logits (0, z).
         return outputs

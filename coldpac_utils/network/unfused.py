@@ -1,16 +1,18 @@
-"""Plain operations in place of torch's fused attention and recurrent kernels.
+"""Plain operations in place of torch's fused attention, recurrent and PReLU kernels.
 
-The fused kernels lack some derivatives. torch's switches for them hold for the whole process, so
-we replace the calls instead, in this thread only.
+The fused kernels lack some derivatives, and PReLU's is wrong under vmap. torch's switches for them
+hold for the whole process, so we replace the calls instead, in this thread only.
 """
 
 import math
+from contextlib import nullcontext
 from functools import partial
 from types import FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -95,7 +97,13 @@ def _recurrent(fused: Any, *args: Any) -> State:
     return steps.transpose(0, 1) if batch_first else steps, *final
 
 
+def _prelu(input: Tensor, weight: Tensor) -> Tensor:
+    return input.where(input > 0, input * weight.reshape(-1, *[1] * (input.ndim - 2)))
+
+
 _PLAIN: dict[Any, Any] = {
+    torch.prelu: _prelu,
+    Tensor.prelu: _prelu,
     functional.scaled_dot_product_attention: _attention,
     functional.multi_head_attention_forward: _multi_head_attention,
     **{fused: partial(_recurrent, fused) for fused in _CELLS},
@@ -106,7 +114,11 @@ class Unfused(TorchFunctionMode):
     """Within it a model runs on plain operations. Any mode also ends transformers' fast path."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return _PLAIN.get(func, func)(*args, **(kwargs or {}))
+        # A checkpoint would run its layers again in the backward pass, and our hooks would count
+        # them twice. It has nothing to recompute if each operation keeps what it needs.
+        checkpointed = torch._C._autograd._top_saved_tensors_default_hooks(False)
+        with saved_tensors_hooks(Tensor.detach, lambda x: x) if checkpointed else nullcontext():
+            return _PLAIN.get(func, func)(*args, **(kwargs or {}))
 
 
 class Transformable(Unfused):
