@@ -1,17 +1,20 @@
-"""Chooses which of a model's parameters are random."""
+"""Chooses which of a model's parameters are random, and checks that drawing them matters."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 import torch
 from torch import nn
 
 from coldpac_utils.network.batches import Batches, first_rows
-from coldpac_utils.network.behaviour import checked_inputs
+from coldpac_utils.network.behaviour import agree, checked_inputs
 from coldpac_utils.network.copying import plain_name
 from coldpac_utils.network.network import Network
+from coldpac_utils.network.state import differing, held_tensors, listed
 
 LAST_LAYER = "last_layer"
+_UNMERGE = "Unmerge any adapters (unmerge_adapter() in peft, merge_weights=False in loralib)"
 Subset = str | Iterable[str] | None
 
 
@@ -72,3 +75,31 @@ def choose_random(network: Network, subset: Subset, examples: Callable[[], Batch
         )
     # Some models keep an empty parameter to know their device.
     network.names = tuple(n for n, w in parameters.items() if w.requires_grad and w.numel())
+
+
+def check_draws_reach_the_output(template: Network, batches: Batches) -> None:
+    """Some random weights may be idle, as a spare head is, but not all, and none merged."""
+    drawn, x = template.holding(), first_rows(batches.probe, 2)
+    weights = drawn.other_weights()
+    drawn.hold(weights)
+    retrained = template.holding()
+    with suppress(RuntimeError):  # A model that is only for inference may have no such mode.
+        retrained.train()
+    retrained.hold(weights)
+    if not agree(drawn(x), retrained.eval()(x)):
+        stale = differing(held_tensors(drawn.model), held_tensors(retrained.model))
+        raise ValueError(
+            f"model.eval() computes {listed(stale) or 'something'} from the random weights, so "
+            f"draws would not move it. {_UNMERGE}, or turn off such caching."
+        )
+    # Some rows may take another branch, and rounding may hide a small move of the weights.
+    own = template.holding()
+    for factor in (1, 1000):
+        drawn.hold(factor * weights)
+        for x, _ in batches.split(32):
+            if not torch.equal(drawn(x), own(x)):
+                return
+    raise ValueError(
+        f"The model's output never reads its random weights ({listed(template.names)}), so the "
+        f"posterior would have no uncertainty. {_UNMERGE}, or give a subset that the model uses."
+    )

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from coldpac_utils.checks import one_of
-from coldpac_utils.guest import warn
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.behaviour import check_weights, checked_examples
 from coldpac_utils.network.copying import plain_name, private_copy
@@ -16,7 +15,7 @@ from coldpac_utils.network.frozen import shortened
 from coldpac_utils.network.gradient_check import check_gradients
 from coldpac_utils.network.likelihoods import Likelihood
 from coldpac_utils.network.network import Network, Output, flatten
-from coldpac_utils.network.subset import Subset, choose_random
+from coldpac_utils.network.subset import Subset, check_draws_reach_the_output, choose_random
 from coldpac_utils.posteriors import history as histories
 from coldpac_utils.posteriors.history import History
 
@@ -58,16 +57,12 @@ class Problem:
         mean = flatten(network.weights().values())
         centre = _prior_mean(prior_mean, network, mean)
         batches = checked_examples(network, examples())
+        check_draws_reach_the_output(network, batches)
         history = replace(
             histories.history_of(mean, centre),
             derived_by_eval=histories.derived_by_eval(model, network),
             trained_here=histories.trained_here(model, network, centre),
         )
-        if history.derived_by_eval:
-            warn(
-                f"model.eval() computes {history.derived_by_eval} from the trained weights, so "
-                "draws do not move them. Turn off the merging of adapters, or such caching."
-            )
         if isinstance(prior_mean, nn.Module):
             history = replace(
                 history,
