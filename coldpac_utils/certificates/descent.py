@@ -31,13 +31,15 @@ class Descent:
     There one step size suits every model, however its inputs and layers are scaled.
     """
 
-    def __init__(self, posterior: Posterior, error: float, n: int, *, done: float) -> None:
+    def __init__(self, posterior: Posterior, error: float, n: int, done: float, calm: bool) -> None:
         self._posterior, self._error = posterior, min(max(error, 1 / n), 0.9)
         bound = min(bounds.maurer(self._error, posterior.kl(), n=n), 0.99)
         # A nat of KL raises the bound as much as this much error does.
         self._price = 1 / (n * math.log(bound * (1 - self._error) / (self._error * (1 - bound))))
         # The loss starts near the cross-entropy, which learns quickly, and ends near the error.
         self._power = 0.05 + 0.65 * min(1.0, 2 * done)
+        # Adam magnifies faint gradients. A calm descent does not, or idle weights would wander.
+        self._eps = self._price if calm else 1e-15
 
     def _loss(self, logits: Tensor, y: Tensor) -> Tensor:
         nll = nn.functional.cross_entropy(logits, y, reduction="none")
@@ -48,13 +50,11 @@ class Descent:
     ) -> Tensor:
         posterior, blocks = self._posterior, self._posterior.blocks
         network = posterior.network.holding(posterior.mean).requires_grad_(False)
-        means, priors = network.unflatten(posterior.mean), network.unflatten(posterior.prior_mean)
+        priors = network.unflatten(posterior.prior_mean)
         names = [block.names[0] for block in blocks]
         deviations = [block.deviation(posterior.lam, posterior.mean) for block in blocks]
-        shifts = [
-            block.to_basis((means[name] - priors[name]).reshape(block.shape))
-            for name, block in zip(names, blocks, strict=True)
-        ]
+        moved = network.unflatten(posterior.mean - posterior.prior_mean)
+        shifts = [block.to_basis(moved[block.names[0]].reshape(block.shape)) for block in blocks]
         places = [(s / d).requires_grad_() for s, d in zip(shifts, deviations, strict=True)]
         pulls = [
             self._price * d.square() / float(block.prior_var)
@@ -74,7 +74,7 @@ class Descent:
                 found[name] = priors[name] + shift.reshape(priors[name].shape)
             return found
 
-        optimiser = torch.optim.Adam(places, betas=(0.9, 0.99), eps=1e-15)
+        optimiser = torch.optim.Adam(places, betas=(0.9, 0.99), eps=self._eps)
         typical = None
         with torch.enable_grad(), Unfused():
             for rate in progress(rates, "descending", "step"):

@@ -1,20 +1,19 @@
 """Trains a posterior's mean, and picks its λ and prior variances, to make its certificate tight."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from coldpac_utils import bounds
-from coldpac_utils.bounds.codes import choices_for_variance, coded_variance
 from coldpac_utils.certificates.descent import Descent
 from coldpac_utils.certificates.gibbs_risk import gibbs_risk
 from coldpac_utils.certificates.iid_sample import read_sample
-from coldpac_utils.certificates.losses import BoundedLoss
+from coldpac_utils.certificates.losses import ERROR, BoundedLoss
 from coldpac_utils.checks import one_of, positive, whole
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.isolation import isolated
@@ -22,8 +21,9 @@ from coldpac_utils.network.layers import along_sequences, with_exact_layers
 from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.posteriors.curvature import STRUCTURES
 from coldpac_utils.posteriors.fit import fitted, rescaled
-from coldpac_utils.posteriors.posterior import Posterior, variances_by_name
+from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.posteriors.problem import Problem, network_of
+from coldpac_utils.posteriors.variances import Variances, best_round
 from coldpac_utils.progress import progress
 from coldpac_utils.weights.gaussian import TEMPERINGS
 from coldpac_utils.weights.noise import stream
@@ -32,8 +32,6 @@ _ROUNDS = 10
 _ROWS = 5_000  # This many rows estimate the curvature and the risk in each round.
 _SEQUENCES = 512  # Each position of a sequence counts toward the curvature, so fewer will do.
 _FEWEST_STEPS = 100  # A round takes at least this many steps, however small the sample.
-_FIRST_VARIANCE = 0.03
-_MOST_CHANGE = 3.0  # A round changes a prior variance by at most this factor.
 _MOST_DOUBLINGS = 3  # A round doubles or halves λ at most this often.
 # An untrained network seldom gets below this share of the error or the NLL of guessing.
 _TRAINED = 0.7
@@ -47,6 +45,7 @@ def fit_for_bound(
     structure: str = "kfac",
     *,
     prior_var: float | Mapping[str, float] | None = None,
+    first_var: float | None = None,
     epochs: int = 20,
     batch_size: int = 250,
     step: float = 0.2,
@@ -64,16 +63,16 @@ def fit_for_bound(
 
     Ten times over, this fits the curvature, moves λ toward the least estimated bound, and trains
     the mean under the posterior's noise. The loss is a smooth stand-in for the error, plus the KL
-    at the price that Maurer's bound puts on it.
+    at the price that Maurer's bound puts on it. By default it tries wide variances, and ones scaled
+    to the network. It returns the round with the least estimated bound, or else the start.
 
     Args:
         model: A classifier, as in :func:`fit`.
         data: The bound's sample, in any form that :func:`fit` takes.
         structure: As in :func:`fit`.
-        prior_var: A number, or one per parameter name, chosen without `data`. By default each
-            parameter's is learned, and the posterior remembers the cost for `certify` to pay:
-            about 8 nats each. For a trained start, give a small one instead. Give small ones
-            for adapters too: trained on small batches, theirs can grow without limit.
+        prior_var: A number, or one per parameter name, chosen without `data`. By default the
+            variances are learned, and the posterior remembers the cost for `certify` to pay.
+        first_var: Learn each parameter's variance from this value, and try nothing else.
         epochs: Passes over `data`. A small sample gets more, to make at least 1,000 steps.
         batch_size: Rows in each step of training.
         step: Adam's first step size, in posterior standard deviations.
@@ -92,7 +91,6 @@ def fit_for_bound(
     one_of("structure", structure, STRUCTURES)
     one_of("tempering", tempering, TEMPERINGS)
     generator = stream(seed, "training")
-    first_var = _FIRST_VARIANCE if prior_var is None else prior_var
 
     @cache
     def examples() -> Batches:
@@ -103,26 +101,28 @@ def fit_for_bound(
 
     with isolated():
         network = network_of(model, Categorical(), subset, output, examples)
-        variances_by_name(first_var, network.names)
+        variances = Variances.asked_for(prior_var, first_var, network.names)
         problem = Problem.of(model, network, examples, "map")
         few, n = replace(problem, batches=_some_rows(problem, generator)), len(problem.batches)
-        start = fitted(few, structure).at(1.0, prior_var=first_var, tempering=tempering)
+        start = fitted(few, structure).at(1.0, tempering=tempering)
         posterior = rescaled(start, n / len(few.batches))
         steps = max(_FEWEST_STEPS, math.ceil(epochs * n / (batch_size * _ROUNDS)))
-        # Variances that an earlier call learned must be paid for, even when given as numbers.
-        stated: Any = prior_var.values() if isinstance(prior_var, Mapping) else [first_var]
-        choices = math.prod([choices_for_variance(variance) or 1 for variance in stated])
         suspect = not untrained and _predicts_well(start, few.batches)
-        for number in progress(range(_ROUNDS), "training", "round"):
-            posterior, error = _best_nearby_lam(posterior, few.batches, n, seed)
-            descent = Descent(posterior, error, n, done=number / (_ROUNDS - 1))
-            rates = [step * (1 - (number + done / steps) / _ROUNDS) for done in range(steps)]
-            mean = descent.run(problem.batches, rates, batch_size, generator)
-            posterior = _refitted(posterior, mean, few, n)
-            # The last two rounds keep the variances, so that the mean can settle.
-            if prior_var is None and number < _ROUNDS - 2:
-                posterior, choices = _with_learned_variances(posterior)
-        posterior, _ = _best_nearby_lam(posterior, few.batches, n, seed)
+
+        def rounds(prior: Variances, now: Posterior = posterior) -> Iterator[tuple[Posterior, int]]:
+            noise = generator.clone_state()
+            now, error = _best_nearby_lam(now.at(1.0, prior_var=prior.values), few.batches, n, seed)
+            for number in progress(range(_ROUNDS), "training", "round"):
+                descent = Descent(now, error, n, done=number / (_ROUNDS - 1), calm=prior.is_scaled)
+                rates = [step * (1 - (number + done / steps) / _ROUNDS) for done in range(steps)]
+                now = _refitted(now, descent.run(problem.batches, rates, batch_size, noise), few, n)
+                if number < _ROUNDS - 2:  # The last two rounds let the mean settle.
+                    now, prior = prior.learned_from(now)
+                now, error = _best_nearby_lam(now, few.batches, n, seed)
+                yield now, prior.choices
+
+        error_of = partial(_error, few=few.batches, n=n, seed=seed, loss=ERROR)
+        posterior, choices = best_round(posterior, variances, rounds, error_of, n)
         network.hold(posterior.mean)
     history = replace(
         start.history,
@@ -160,16 +160,19 @@ def _refitted(posterior: Posterior, mean: Tensor, few: Problem, n: int) -> Poste
     return rescaled(fresh, n / len(few.batches))
 
 
+def _error(posterior: Posterior, few: Batches, n: int, seed: int, loss: BoundedLoss) -> float:
+    draws = _SEQUENCES if len(few) == _SEQUENCES < n else _ROWS
+    draws = min(draws, max(2 * 10**9 // posterior.size, 100))  # A large network gets fewer.
+    return gibbs_risk(posterior, few, loss, least_draws=draws, seed=seed, purpose="training")[0]
+
+
 def _best_nearby_lam(
     posterior: Posterior, few: Batches, n: int, seed: int
 ) -> tuple[Posterior, float]:
     """Double or halve λ while the estimated bound falls. Also return the error there."""
-    draws = _SEQUENCES if len(few) == _SEQUENCES < n else _ROWS
 
     def score(candidate: Posterior) -> tuple[float, float]:
-        error, _ = gibbs_risk(
-            candidate, few, _SOFT_ERROR, least_draws=draws, seed=seed, purpose="training"
-        )
+        error = _error(candidate, few, n, seed, _SOFT_ERROR)
         return bounds.maurer(error, candidate.kl(), n=n), error
 
     best, (least, error) = posterior, score(posterior)
@@ -182,16 +185,3 @@ def _best_nearby_lam(
         if best is not posterior:
             break
     return best, error
-
-
-def _with_learned_variances(posterior: Posterior) -> tuple[Posterior, int]:
-    """Move each prior variance toward the one with the least KL, by MacKay's (1992) update."""
-    shifts = (posterior.mean - posterior.prior_mean).split([b.size for b in posterior.blocks])
-    variances, choices = {}, 1
-    for block, shift in zip(posterior.blocks, shifts, strict=True):
-        x, present = block.sharpening(posterior.lam), float(block.prior_var)
-        determined = max(block.total(x / (1 + x)), 1e-12)
-        change = math.sqrt(float(shift.square().sum()) / determined / present)
-        variance, cost = coded_variance(present * min(max(change, 1 / _MOST_CHANGE), _MOST_CHANGE))
-        variances[block.names[0]], choices = variance, choices * cost
-    return posterior.at(posterior.lam, prior_var=variances), choices

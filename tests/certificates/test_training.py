@@ -42,7 +42,7 @@ def test_the_certificate_is_tight_and_covers_the_exact_risk(device):
 
 def test_learned_variances_are_paid_for_when_passed_back_too_and_lam_under_catoni():
     model, data = halfspace(200)
-    learned = cp.fit_for_bound(model, data, "diagonal", epochs=1)
+    learned = cp.fit_for_bound(model, data, "diagonal", first_var=0.03, epochs=1)
     cost = choices_for_variance(learned.prior_var)
     assert certified(learned, data).choices == cost > 100
     again = cp.fit_for_bound(model, data, "diagonal", prior_var=learned.prior_var, epochs=1)
@@ -71,7 +71,7 @@ def test_awkward_models_train_and_are_left_alone(name, monkeypatch):
     monkeypatch.setattr(training, "_ROWS", 12)
     model, x, y = case(name, n=12)
     before = copy.deepcopy(model.state_dict())
-    posterior = cp.fit_for_bound(model, (x.numpy(), y.numpy()), epochs=1, batch_size=4)
+    posterior = cp.fit_for_bound(model, (x.numpy(), y.numpy()), first_var=0.03, epochs=1)
     assert 0 < posterior.kl() < math.inf and not torch.equal(posterior.mean, posterior.prior_mean)
     assert model.training and all(torch.equal(v, before[k]) for k, v in model.state_dict().items())
 
@@ -83,6 +83,8 @@ def test_awkward_models_train_and_are_left_alone(name, monkeypatch):
         ({"step": -1}, "step"),
         ({"structure": "dense"}, "structure"),
         ({"prior_var": "evidence"}, "prior_var"),
+        ({"first_var": 0}, "first_var"),
+        ({"first_var": 1, "prior_var": 1}, "Give one"),
         ({"data": (torch.ones(9, 8), torch.linspace(0, 1, 9))}, "for classification"),
     ],
 )

@@ -88,6 +88,7 @@ def _certified(
             for name, _ in model.named_parameters()
             if part in name
         }
+    training["first_var"] = None if "prior_var" in config else 0.03
     posterior = cp.fit_for_bound(model, data["train"], **training, seed=unit.seed)
     certifier, tables = Certifier(unit, data["train"], n, options), {}
     if unit.stage == "head":

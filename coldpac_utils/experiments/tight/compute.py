@@ -91,6 +91,7 @@ def study(unit: Unit, device: str) -> dict[str, pd.DataFrame]:
     choices = protocol.choices(config, seed)
     options = {name: config[name] for name in ("structure", "prior_var", "epochs")}
     options["tempering"] = config.get("tempering", "likelihood")
+    options["first_var"] = 0.03 if config["prior_var"] is None else None
     posterior = cp.fit_for_bound(
         setting.model, sample, **options, untrained=not config["prior_tenths"], seed=seed
     )
