@@ -27,14 +27,15 @@ def check_disjoint(sample: Rows, prior: Rows, row_ids: Any) -> str:
     """Raise if they share rows, or cannot be compared. Otherwise say how we know."""
     by_ids = _check_ids(sample, prior, row_ids)
     cause = _incomparable(sample, prior)
-    if cause and by_ids:
+    by_values = "" if cause else _check_values(sample, prior, bool(by_ids))
+    if not (cause := cause or ("" if prior.is_steady() else "it is augmented")):
+        return f"{by_ids}; {by_values}" if by_ids else by_values
+    if by_ids:
         return f"{by_ids}; their values cannot be compared"
-    if not by_ids and (cause or not prior.is_steady()):
-        raise ValueError(
-            f"prior_data cannot be compared with data, because {cause or 'it is augmented'}. Give "
-            "its rows prepared as those of data are, or row_ids=(ids of data, ids of prior_data)."
-        )
-    return "; ".join([*filter(None, [by_ids]), _check_values(sample, prior, bool(by_ids))])
+    raise ValueError(
+        f"prior_data cannot be compared with data, because {cause}. Give its rows prepared as "
+        "those of data are, or row_ids=(ids of data, ids of prior_data)."
+    )
 
 
 def check_tuned_apart(tuned_on: np.ndarray, prior: Rows | None, sample: Rows) -> str:
@@ -131,10 +132,14 @@ def _comparable_hashes(sample: Rows, prior: Rows) -> tuple[np.ndarray, np.ndarra
 
 def _check_ids(sample: Rows, prior: Rows, row_ids: Any) -> str:
     """Say how the ids show that the records differ, if there are any ids."""
-    ours, theirs, found = sample.origins or [], prior.origins or [], "their row ids differ"
+    ours: list[Any] = sample.origins or []
+    theirs: list[Any] = prior.origins or []
+    found = "their row ids differ"
     if row_ids is not None:
         try:
-            ours, theirs = (np.asarray(ids).reshape(-1).tolist() for ids in row_ids)
+            ours, theirs = (
+                [str(n).removesuffix(".0") for n in np.ravel(np.asarray(ids))] for ids in row_ids
+            )
         except (TypeError, ValueError):
             raise TypeError("row_ids must be a pair: (ids of data, ids of prior_data).") from None
         if (len(set(ours)), len(ours), len(theirs)) != (len(sample), len(sample), len(prior)):

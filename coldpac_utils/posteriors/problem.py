@@ -15,7 +15,7 @@ from coldpac_utils.network.frozen import shortened
 from coldpac_utils.network.gradient_check import check_gradients
 from coldpac_utils.network.likelihoods import Likelihood
 from coldpac_utils.network.network import Network, Output, flatten
-from coldpac_utils.network.subset import Subset, choose_random
+from coldpac_utils.network.subset import Subset, check_draws_reach_the_output, choose_random
 from coldpac_utils.posteriors.provenance import Provenance
 
 
@@ -56,6 +56,7 @@ class Problem:
         mean = flatten(network.weights().values())
         centre = _prior_mean(prior_mean, network, mean)
         batches = checked_examples(network, examples())
+        check_draws_reach_the_output(network, batches)
         prior = (prior_mean, batches.probe) if isinstance(prior_mean, nn.Module) else None
         provenance = Provenance.of(model, network, centre, prior)
         short, batches = shortened(network, batches, batch_size)

@@ -19,6 +19,7 @@ from coldpac_utils.network.state import digest, listed, registered
 from coldpac_utils.posteriors.probe import form_of, made_up_inputs, probed_outputs
 from coldpac_utils.posteriors.provenance import (
     FITTED_VARIANCES,
+    SHARED_PRIOR,
     Provenance,
     hub_names,
     unlike_prior,

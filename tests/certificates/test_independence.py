@@ -57,7 +57,7 @@ def test_evidence_may_be_tuned_on_prior_data_only():
     assert certify(fit=tuned, prior_vars=[0.1, 1]).choices == 2
 
 
-@pytest.mark.parametrize("prior_mean", ["map", MODEL])
+@pytest.mark.parametrize("prior_mean", ["map", copy.deepcopy(MODEL)])
 def test_a_prior_at_the_map_is_never_data_free(prior_mean):
     with pytest.raises(ValueError, match="prior mean is at the trained weights"):
         certify(prior_data=None, fit={"prior_mean": prior_mean}, data_free=True)
@@ -126,6 +126,7 @@ def test_row_ids_settle_a_table_of_repeats():
     assert certify(data, X[100:].sign(), row_ids=(range(100), range(100, 200))).n == 100
     for ids, message in [
         ((range(100), range(99, 199)), "1 rows of data are also in prior_data"),
+        ((range(100), [str(n) for n in range(99, 199)]), "1 rows of data are also"),
         (([0] * 100, range(100, 200)), "has 1 distinct ids"),
         ((range(99), range(100, 200)), "one id per row"),
     ]:
@@ -147,7 +148,8 @@ def test_prior_data_that_cannot_be_compared_needs_ids():
     for prior_data in (DataLoader(Augmented(np.random.rand), batch_size=8), (Y[:100], X[:100])):
         with pytest.raises(ValueError, match="cannot be compared"):
             certify(prior_data=prior_data)
-        assert certify(prior_data=prior_data, row_ids=(range(100), range(100, 200))).n == 100
+        found = certify(prior_data=prior_data, row_ids=(range(100), range(100, 200)))
+        assert "their values cannot be compared" in str(found.assumptions)
 
 
 def test_workers_do_not_multiply_a_stream():

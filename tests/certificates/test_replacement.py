@@ -78,8 +78,9 @@ def test_a_shallow_copy_is_no_prior():
     model, start = (nn.Sequential(nn.Linear(10, 4), nn.Linear(4, 2)) for _ in range(2))
     start[0] = model[0]
     posterior = cp.fit(model, (X, Y), structure="isotropic", prior_mean=start)
-    with pytest.raises(ValueError, match=r"at the trained weights in 0\.weight, 0\.bias\."):
-        cp.certify(posterior, (X, Y), prior_data=None)
+    for prior_data in (None, OTHER):
+        with pytest.raises(ValueError, match="shares its tensors"):
+            cp.certify(posterior, (X, Y), prior_data=prior_data)
 
 
 def drowned_error(model, data, **options):

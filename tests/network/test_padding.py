@@ -48,7 +48,7 @@ ROUTES = {
     "sweep": lambda model, data: cp.sweep(unpadded(model), data, [1.0]),
     "predict": lambda model, data: unpadded(model).predict(data),
     "uncertainty": lambda model, data: unpadded(model).uncertainty(data),
-    "sweep of samples": lambda model, data: cp.sweep(samples(model), data),
+    "sweep of samples": lambda model, data: cp.sweep(samples(model), data, [1.0]),
     "predict of samples": lambda model, data: samples(model).predict(data),
     "certify": lambda model, data: cp.certify(
         unpadded(model), data, prior_data=None, data_free=True
