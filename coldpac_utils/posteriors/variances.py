@@ -125,9 +125,10 @@ def best_round(
     error_of: Callable[[Posterior], float],
     n: int,
 ) -> Round:
-    """The round with the least estimated bound, or else the start. What is `asked_for` runs out.
+    """The round with the least estimated bound, or the last one of what is `asked_for`.
 
-    The union bound covers every prior of the three families, so this search costs nothing more.
+    After their trials, the family whose latest bound is lower takes the next round. The union
+    bound covers every prior of the three families, so this search costs nothing more.
     """
     if asked_for is not None:
         return deque(rounds(asked_for), maxlen=1)[0]
@@ -141,15 +142,14 @@ def best_round(
             best, least = (posterior, choices), bound
         return bound
 
-    def trial(run: Iterator[Round]) -> float:
-        return min(starmap(offer, islice(run, _TRIAL_ROUNDS)))
+    def trial(run: Iterator[Round]) -> dict[Iterator[Round], float]:
+        return {run: list(starmap(offer, islice(run, _TRIAL_ROUNDS)))[-1]}
 
     offer(*best)
-    run = rounds(Variances.scaled(start, n))
-    to_beat = trial(run)
-    wide = rounds(Variances.separate(start.parameter_names, _WIDE_VARIANCE, _FAMILY_CHOICES))
-    with suppress(FloatingPointError):  # Wide noise can make a deep network overflow.
-        run = wide if trial(wide) < to_beat else run
-    for found in run:
-        offer(*found)
+    latest = trial(rounds(Variances.scaled(start, n)))
+    wide = Variances.separate(start.parameter_names, _WIDE_VARIANCE, _FAMILY_CHOICES)
+    with suppress(FloatingPointError, ValueError):  # Wide noise can make a deep network overflow.
+        latest |= trial(rounds(wide))
+    while found := next(leader := min(latest, key=latest.__getitem__), None):
+        latest[leader] = offer(*found)
     return best

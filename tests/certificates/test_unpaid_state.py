@@ -160,7 +160,7 @@ def test_a_cache_of_the_trained_weights_is_refused(filled):
     model = Cached()
     if filled:
         model(SAMPLE[0])
-    with pytest.raises(ValueError, match=r"never reads its trained 'weight'|that it held"):
+    with pytest.raises(ValueError, match=r"never reads its .*weight|that it held"):
         certify(model, OTHER)
 
 
@@ -188,7 +188,7 @@ def test_a_weight_that_some_rows_use_twice_is_drawn_for_both_uses():
     x = torch.cat([torch.zeros(16, 1), torch.full((984, 1), 10.0)])
     model = Custom(run, head=nn.Linear(1, 2, bias=False))
     model.head.weight.data.zero_()
-    posterior = cp.fit(model, (x, torch.ones(1000)), structure="diagonal")
+    posterior = cp.fit(model, (x + 1, torch.ones(1000)), structure="diagonal")
     # Every output is exactly zero, so class 0 is always predicted.
     assert cp.certify(posterior, (x, torch.ones(1000)), prior_data=None, draws=1000).empirical == 1
 

@@ -90,3 +90,16 @@ def test_scaled_variances_depend_on_the_sample_only_through_their_code(pretraine
     assert coded.choices == 4 * 3481 * math.ceil(math.pi**2 * 55**2 / 6)
     assert all(map(choices_for_variance, coded.values.values()))
     assert Variances.faint(starts[0]) == Variances.faint(starts[1])
+
+
+@pytest.mark.parametrize("wide", [[0.3, 0.2, 0.1, 0.5, 0.5], [0.3, None]], ids=["worse", "NaN"])
+def test_the_scaled_run_goes_on_when_the_wide_one_fails(wide):
+    start = cp.fit(nn.Linear(6, 2), SAMPLE, prior_mean="map").prior()
+
+    def rounds(variances):
+        for error in [0.4, 0.3, 0.2, 0.1, 0.05] if variances.is_scaled else wide:
+            if error is None:
+                raise FloatingPointError
+            yield start.at(error), 1  # λ carries the error that the round is to have.
+
+    assert best_round(start, None, rounds, lambda p: p.lam, len(X))[0].lam == 0.05
