@@ -22,7 +22,7 @@ _START_CHOICES, _FAMILY_CHOICES = 2, 4
 _MOST_CHANGE = 3.0  # An update changes a variance by at most this factor.
 _TRIAL_ROUNDS = 3  # Each family gets this many rounds to show what it can do.
 
-Round = tuple[Posterior, int]  # with the choices that its prior counts as
+Round = tuple[Posterior, int]  # The number is the choices that its prior counts as.
 
 
 def _mean_squares(start: Posterior) -> dict[str, float]:
@@ -91,7 +91,7 @@ class Variances:
         return cls({}, 1, tuple(groups), _FAMILY_CHOICES, is_scaled=True)._at(firsts)
 
     def _at(self, numbers: list[float]) -> Self:
-        values, choices = {}, self.family_choices
+        values, choices = dict[str, float](), self.family_choices
         for group, number in zip(self.groups, numbers, strict=True):
             number, cost = coded_variance(number)
             # All stay on the grid, where `asked_for` knows them again.
