@@ -22,7 +22,7 @@ _START_CHOICES, _FAMILY_CHOICES = 2, 4
 _MOST_CHANGE = 3.0  # An update changes a variance by at most this factor.
 _TRIAL_ROUNDS = 3  # Each family gets this many rounds to show what it can do.
 
-Round = tuple[Posterior, int]  # with the choices that its prior counts as
+Round = tuple[Posterior, int]  # The number is the choices that its prior counts as.
 
 
 def _mean_squares(start: Posterior) -> dict[str, float]:
@@ -91,7 +91,7 @@ class Variances:
         return cls({}, 1, tuple(groups), _FAMILY_CHOICES, is_scaled=True)._at(firsts)
 
     def _at(self, numbers: list[float]) -> Self:
-        values, choices = {}, self.family_choices
+        values, choices = dict[str, float](), self.family_choices
         for group, number in zip(self.groups, numbers, strict=True):
             number, cost = coded_variance(number)
             # All stay on the grid, where `asked_for` knows them again.
@@ -125,9 +125,10 @@ def best_round(
     error_of: Callable[[Posterior], float],
     n: int,
 ) -> Round:
-    """The round with the least estimated bound, or else the start. What is `asked_for` runs out.
+    """The round with the least estimated bound, or the last one of what is `asked_for`.
 
-    The union bound covers every prior of the three families, so this search costs nothing more.
+    After their trials, the family whose latest bound is lower takes the next round. The union
+    bound covers every prior of the three families, so this search costs nothing more.
     """
     if asked_for is not None:
         return deque(rounds(asked_for), maxlen=1)[0]
@@ -141,15 +142,14 @@ def best_round(
             best, least = (posterior, choices), bound
         return bound
 
-    def trial(run: Iterator[Round]) -> float:
-        return min(starmap(offer, islice(run, _TRIAL_ROUNDS)))
+    def trial(run: Iterator[Round]) -> dict[Iterator[Round], float]:
+        return {run: list(starmap(offer, islice(run, _TRIAL_ROUNDS)))[-1]}
 
     offer(*best)
-    run = rounds(Variances.scaled(start, n))
-    to_beat = trial(run)
-    wide = rounds(Variances.separate(start.parameter_names, _WIDE_VARIANCE, _FAMILY_CHOICES))
-    with suppress(FloatingPointError):  # Wide noise can make a deep network overflow.
-        run = wide if trial(wide) < to_beat else run
-    for found in run:
-        offer(*found)
+    latest = trial(rounds(Variances.scaled(start, n)))
+    wide = Variances.separate(start.parameter_names, _WIDE_VARIANCE, _FAMILY_CHOICES)
+    with suppress(FloatingPointError, ValueError):  # Wide noise can make a deep network overflow.
+        latest |= trial(rounds(wide))
+    while found := next(leader := min(latest, key=latest.__getitem__), None):
+        latest[leader] = offer(*found)
     return best
