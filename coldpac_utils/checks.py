@@ -2,10 +2,27 @@
 
 import math
 from collections.abc import Callable, Collection
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+# Each is far above any real use. A larger count is a slip, which would run for ever or fill memory.
+LIMITS = {
+    "draws": 10**6,
+    "certificate draws": 5 * 10**8,  # One of these may serve a single example.
+    "mc_samples": 10**4,
+    "chains": 10**4,
+    "steps": 10**6,
+    "steps in all": 10**8,
+    "epochs": 10**5,
+    "batch_size": 10**7,
+    "width": 10**5,
+    "grid": 10**4,
+    "bins": 10**4,
+}
+_MOST_BYTES = 32 * 2**30
 
 
 def _number(name: str, value: Any, accepts: Callable[[float], bool], expected: str) -> float:
@@ -59,10 +76,23 @@ def lams(lam: ArrayLike) -> NDArray[np.float64]:
     return values
 
 
-def whole(name: str, value: Any, *, least: int = 1) -> int:
+def whole(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> int:
     if type(value) is not int or value < least:  # A huge int would overflow the check for floats.
         count(name, value, least=least)
+    if value > most:
+        raise ValueError(f"{name} can be at most {most:,}, which is ample. Give a smaller number.")
     return int(value)
+
+
+def limited(name: str, value: Any, kind: str = "", *, least: int = 1, bytes_each: int = 0) -> int:
+    """A count within the limit of its `kind`, which is its name unless given."""
+    number = whole(name, value, least=least, most=LIMITS[kind or name])
+    if number * bytes_each > _MOST_BYTES:
+        raise ValueError(
+            f"{name} is too large: {number:,} would take {number * bytes_each / 2**30:,.0f} GB, "
+            f"and the limit is {_MOST_BYTES // 2**30} GB. Take fewer at a time, with other seeds."
+        )
+    return number
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
@@ -74,7 +104,8 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
 def positive_grid(name: str, values: Any) -> list[float]:
     if isinstance(values, str) or not np.iterable(values):
         values = [values]
-    grid = [positive(f"Every value in {name}", value) for value in values]
+    grid = [positive(f"Every value in {name}", v) for v in islice(values, LIMITS["grid"] + 1)]
     if not grid:
         raise ValueError(f"{name} is empty: give at least one positive value.")
+    limited(f"The length of {name}", len(grid), "grid")
     return grid

@@ -12,7 +12,7 @@ from coldpac_utils.certificates.independence import check_independence, declared
 from coldpac_utils.certificates.losses import bounded_loss
 from coldpac_utils.certificates.overlap import MOST_SHARED
 from coldpac_utils.certificates.unpaid_state import watch
-from coldpac_utils.checks import failure_probability, one_of, positive_grid, whole
+from coldpac_utils.checks import failure_probability, limited, one_of, positive_grid, whole
 from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.posteriors.chains.samples import Samples
@@ -113,7 +113,7 @@ def certify(
     searched = history.priors_searched * (history.lams_searched if method == "catoni" else 1)
     budget = _budget(delta, mc_delta, whole("choices", choices) * searched)
     if draws is not None:
-        draws = whole("draws", draws)
+        draws = limited("draws", draws, "certificate draws")
     candidates = [
         posterior.at(lam, prior_var=v, tempering=tempering) for v in variances for lam in lams
     ]

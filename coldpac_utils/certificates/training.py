@@ -15,7 +15,7 @@ from coldpac_utils.certificates.descent import Descent
 from coldpac_utils.certificates.gibbs_risk import gibbs_risk
 from coldpac_utils.certificates.iid_sample import read_sample
 from coldpac_utils.certificates.losses import BoundedLoss
-from coldpac_utils.checks import one_of, positive, whole
+from coldpac_utils.checks import limited, one_of, positive
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.layers import along_sequences, with_exact_layers
@@ -87,7 +87,7 @@ def fit_for_bound(
     Returns:
         The posterior, at the λ that it was trained for.
     """
-    epochs, batch_size = whole("epochs", epochs), whole("batch_size", batch_size)
+    epochs, batch_size = limited("epochs", epochs), limited("batch_size", batch_size)
     step = positive("step", step)
     one_of("structure", structure, STRUCTURES)
     one_of("tempering", tempering, TEMPERINGS)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from coldpac_utils.checks import limited
 from coldpac_utils.guest import import_quietly
 
 __all__ = ["ece"]
@@ -28,8 +29,7 @@ def ece(probs: Any, labels: Any, bins: int = BINS) -> float:
     0.4
     """
     probs, labels = _array(probs).astype(np.float64), _array(labels)
-    if isinstance(bins, bool) or not isinstance(bins, int | np.integer) or bins < 1:
-        raise ValueError(f"bins must be a whole number of at least 1, not {bins!r}.")
+    bins = limited("bins", bins)
     if probs.ndim != 2 or probs.size == 0:
         raise ValueError(f"probs must be a non-empty (n, classes) array, not {probs.shape}.")
     if not np.isfinite(probs).all():
@@ -44,7 +44,7 @@ def ece(probs: Any, labels: Any, bins: int = BINS) -> float:
     labels = labels.reshape(-1)
     if not np.isin(labels, np.arange(probs.shape[1])).all():
         raise ValueError(f"labels must be class indices from 0 to {probs.shape[1] - 1}.")
-    return calibration_gap(probs.max(1), probs.argmax(1) == labels, int(bins))
+    return calibration_gap(probs.max(1), probs.argmax(1) == labels, bins)
 
 
 def calibration_gap(confidence: np.ndarray, correct: np.ndarray, bins: int = BINS) -> float:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+from coldpac_utils.checks import limited
 from coldpac_utils.experiments.settings import with_settings
 from coldpac_utils.experiments.studies import STUDIES
 from coldpac_utils.runs import Results, Unit, run
@@ -150,7 +151,7 @@ def _whole(name: str, value: object) -> int:
     number, least = _number(value), _LEAST[name]
     if not (number >= least and number.is_integer()):
         raise ValueError(f"{name} cannot be {value!r}; give one whole number, at least {least}")
-    return int(number)
+    return limited(name, int(number))
 
 
 def _delta(value: object) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from coldpac_utils.checks import one_of, positive, whole
+from coldpac_utils.checks import limited, one_of, positive, whole
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.batches.hashes import row_hashes
 from coldpac_utils.network.batches.reading import Reading
@@ -76,7 +76,7 @@ def fit(
     one_of("likelihood", likelihood, ("classification", "regression"))
     one_of("structure", structure, STRUCTURES)
     if mc_samples is not None:
-        mc_samples = whole("mc_samples", mc_samples)
+        mc_samples = limited("mc_samples", mc_samples)
         if likelihood == "regression":
             raise ValueError("mc_samples is for classification; leave it out for regression.")
     if batch_size is not None:

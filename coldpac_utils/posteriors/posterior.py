@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from coldpac_utils.checks import one_of, positive, whole
+from coldpac_utils.checks import limited, one_of, positive
 from coldpac_utils.network.copying import plain_name
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.network import Network
@@ -145,7 +145,7 @@ class Posterior:
 
     def sample(self, count: int, *, seed: int = 0) -> Tensor:
         """Draw (count, d) weights: the same that `predict` and `sweep` use for this seed."""
-        count = whole("count", count)
+        count = limited("count", count, "draws", bytes_each=self.mean.nbytes)
         with isolated():
             return torch.stack(list(islice(chain.from_iterable(self.weights.draws(seed)), count)))
 

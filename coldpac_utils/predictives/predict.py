@@ -5,7 +5,7 @@ from itertools import islice
 
 from torch import Tensor
 
-from coldpac_utils.checks import one_of, whole
+from coldpac_utils.checks import limited, one_of, whole
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.frozen import shortened
 from coldpac_utils.network.gradient_check import check_gradients
@@ -81,7 +81,7 @@ def predictive_moments(
     *,
     entropies: bool = False,
 ) -> Moments:
-    draws, batch_size = whole("draws", draws), check_options(kind, batch_size)
+    draws, batch_size = limited("draws", draws), check_options(kind, batch_size)
     template, batches = shortened(template, batches, batch_size)
     likelihood, lams = template.likelihood, [weights.lam]
     if has_closed_form(template, batches, kind):
