@@ -9,22 +9,14 @@ from coldpac_utils.weights.gaussian import Block
 
 
 def layer_noise(
-    block: Block,
-    deviation: Tensor,
-    inputs: Tensor,
-    generator: torch.Generator,
-    copies: int = 1,
-    *,
-    symmetric: bool = True,
+    block: Block, deviation: Tensor, inputs: Tensor, generator: torch.Generator
 ) -> Tensor:
     """(W − mean) · inputs with a fresh W per example, as (examples, positions, rows).
 
-    The bases act on the activations, which are far fewer than the weights. A dense layer can give
-    an even number of `copies` of the examples, one after another, in pairs of opposite noise.
-
-    With `symmetric`, a dense layer multiplies its noise by the symmetric root of the covariance,
-    so a seed gives the same draw whichever eigenvectors the block holds. That costs one more
-    product. A convolution's draw has the right distribution, but depends on the eigenvectors.
+    The bases act on the activations, which are far fewer than the weights. A dense layer multiplies
+    its noise by the symmetric root of the covariance, so a seed gives the same draw whichever
+    eigenvectors the block holds. A convolution's draw has the right distribution, but depends on
+    the eigenvectors.
     """
     if block.right is not None:
         inputs = linear(inputs, block.right.T)
@@ -33,10 +25,10 @@ def layer_noise(
         # W multiplies one vector, and in the basis its rows are independent. So we can draw each
         # output directly, which is the local reparameterisation of Kingma et al. (2015).
         spread = linear(inputs.square(), deviation.square()).sqrt_()
-        normal = spread.new_empty(max(copies // 2, 1), *spread.shape).normal_(generator=generator)
-        if symmetric and block.left is not None:
+        normal = spread.new_empty(spread.shape).normal_(generator=generator)
+        if block.left is not None:
             normal = linear(normal, block.left.T)
-        noise = normal.mul_(spread).flatten(0, 1)
+        noise = normal.mul_(spread)
     else:
         # All positions of a convolution share its weights, so we must draw the weights themselves.
         noise = inputs.new_empty(examples, positions, block.shape[0])
@@ -44,5 +36,4 @@ def layer_noise(
         for part, target in zip(inputs.split(count), noise.split(count), strict=True):
             weights = part.new_empty(len(part), *block.shape).normal_(generator=generator)
             torch.bmm(part, weights.mul_(deviation).mT, out=target)
-    noise = noise if block.left is None else linear(noise, block.left)
-    return noise if copies == 1 else torch.cat([noise, -noise])
+    return noise if block.left is None else linear(noise, block.left)

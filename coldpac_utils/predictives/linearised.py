@@ -116,11 +116,11 @@ class GaussianPredictive:
         self.suits_two_threads = self.mean.is_cpu and self.mean.numel() >= _OVERLAPPED_OUTPUTS
 
     def outputs(self, weights: GaussianWeights, seed: int) -> Iterator[Tensor]:
-        """Endless draws with each example's exact marginal. Examples get independent noise."""
+        """Endless draws with each example's exact marginal. All examples share the noise."""
         # With the examples last, the many tiny triangular products become a few long vector ones.
         root = _cholesky(self.covariances[weights.lam]).permute(2, 1, 0).contiguous()
         width, mean = len(root), self.mean.T.contiguous()
-        shape = (1, width, _TOGETHER, 1, len(self.mean))
+        shape = (1, width, _TOGETHER, 1, 1)
         for [noise] in normal_batches(seed, "outputs", shape, self.mean):
             draws = mean.repeat(_TOGETHER, 1, 1)
             for j in range(width):

@@ -1,7 +1,7 @@
 """Several draws of a network's dense head for each draw of the costly layers below it.
 
 The layers are independent under the posterior, so the average is that of the sampled predictive.
-Each example gets its own draws of the head's weights, so their noise cancels across the data.
+The head's noise is drawn on its outputs (Kingma et al., 2015), and all the examples share it.
 """
 
 from collections import Counter
@@ -18,14 +18,13 @@ from coldpac_utils.network.likelihoods import Gaussian
 from coldpac_utils.network.network import Network, flatten
 from coldpac_utils.predictives.cpu.fused import plain_module, runs_no_user_code
 from coldpac_utils.predictives.cpu.layout import same_but_for_rounding
-from coldpac_utils.predictives.layer_noise import layer_noise
 from coldpac_utils.predictives.sampled import SampledPredictive
 from coldpac_utils.predictives.tracing import ROOT, traced
-from coldpac_utils.weights.gaussian import GaussianWeights
+from coldpac_utils.weights.gaussian import Block, GaussianWeights
 from coldpac_utils.weights.noise import stream
 
 HEAD_DRAWS = 8
-_ROWS = 1024  # It is fixed, so that the noise does not depend on the batch size.
+_ROWS = 1024  # This many go through the head at once.
 # The split pays once the trunk has this many times the activations of all the head's draws.
 _TRUNK_COST = 4
 
@@ -79,6 +78,13 @@ def _make_up(trunk: Network, head: list[Step], network: Network, probe: Inputs) 
         network.hold(own)
 
 
+def _noise(block: Block, deviation: Tensor, normal: Tensor, x: Tensor) -> Tensor:
+    """(W − mean) · x, for x of (1 or HEAD_DRAWS, examples, inputs), in pairs of opposite noise."""
+    x = x if block.right is None else x @ block.right
+    noise = linear(x.square(), deviation.square()).sqrt_() * torch.cat([normal, -normal])
+    return noise if block.left is None else linear(noise, block.left)
+
+
 class SharedTrunkPredictive:
     """Like `SampledPredictive`, but each draw is (HEAD_DRAWS, examples, width)."""
 
@@ -125,25 +131,27 @@ class SharedTrunkPredictive:
             for block in weights.blocks
             if block.names[0].startswith(tuple(self._layers))
         }
+        normals = {
+            name: weights.mean.new_empty(HEAD_DRAWS // 2, 1, block.shape[0])
+            for name, (block, _) in spreads.items()
+        }
 
-        def dense(prefix: str, layer: nn.Linear, x: Tensor, copies: int) -> Tensor:
-            outputs = linear(x, layer.weight, layer.bias).repeat(copies, 1)
-            if weight := spreads.get(prefix + "weight"):
-                noise = layer_noise(*weight, x[:, None], generator, copies, symmetric=False)
-                outputs += noise[:, 0]
-            if bias := spreads.get(prefix + "bias"):
-                # A bias makes little of the noise, so the examples share its draws.
-                noise = layer_noise(*bias, x.new_ones(HEAD_DRAWS, 1, 1), generator, symmetric=False)
-                outputs.view(HEAD_DRAWS, -1, layer.out_features).add_(noise)
-            return outputs
+        def dense(prefix: str, layer: nn.Linear, x: Tensor, rows: int) -> Tensor:
+            x = x.reshape(-1, rows, layer.in_features)  # The first layer makes the copies.
+            outputs = linear(x, layer.weight, layer.bias).expand(HEAD_DRAWS, -1, -1).clone()
+            for name, inputs in ((prefix + "weight", x), (prefix + "bias", x.new_ones(1, 1, 1))):
+                if name in spreads:
+                    outputs += _noise(*spreads[name], normals[name], inputs)
+            return outputs.flatten(0, 1)
 
         def through_head(x: Tensor) -> Tensor:
             rows = len(x)
             for step in self._head:
-                copies = HEAD_DRAWS * rows // len(x)  # The first layer makes the copies.
-                x = dense(*step, x, copies) if isinstance(step, tuple) else step(x)
+                x = dense(*step, x, rows) if isinstance(step, tuple) else step(x)
             x = x.reshape(HEAD_DRAWS, rows, -1)
             return nn.functional.pad(x, (self._width - x.shape[2], 0))  # One logit becomes two.
 
         for features in self._features.outputs(weights.marginal(self._trunk_names), seed):
+            for normal in normals.values():
+                normal.normal_(generator=generator)
             yield torch.cat([through_head(part) for part in features.split(_ROWS)], 1)
