@@ -9,14 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from coldpac_utils.checks import one_of, positive, positive_grid, whole
+from coldpac_utils.checks import limited, one_of, positive, positive_grid, whole
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.likelihoods import likelihood_named
 from coldpac_utils.network.network import Network, flatten
 from coldpac_utils.posteriors.chains.hamiltonian import Run, Sampler
-from coldpac_utils.posteriors.chains.mixing import LEAST_ESS
 from coldpac_utils.posteriors.chains.samples import Draws, Runner, Samples, diagnosed
 from coldpac_utils.posteriors.chains.targets import target_for
 from coldpac_utils.posteriors.posterior import variances_by_name
@@ -81,9 +80,10 @@ def hmc(
     lams = sorted(set(positive_grid("lams", lams)))
     one_of("likelihood", likelihood, ("classification", "regression"))
     one_of("tempering", tempering, TEMPERINGS)
-    chains, steps = whole("chains", chains), whole("steps", steps)
-    draws, seed = whole("draws", draws, least=8), whole("seed", seed, least=0)
-    warm_up = max(100, draws // 2) if warm_up is None else whole("warm_up", warm_up, least=20)
+    chains, steps = limited("chains", chains), limited("steps", steps)
+    draws, seed = limited("draws", draws, least=8), whole("seed", seed, least=0)
+    warm_up = max(100, draws // 2) if warm_up is None else warm_up
+    warm_up = limited("warm_up", warm_up, "draws", least=20)
     examples = cache(lambda: Reading.of(data, "data").kept())
 
     with isolated():
@@ -93,6 +93,7 @@ def hmc(
         mean, count = flatten(weights.values()), chains * len(lams)
         _refuse_too_large(mean, count * draws, 0)
         _refuse_too_large(mean, 0, count * (warm_up + draws) * steps * len(examples()))
+        limited("(warm_up + draws) × steps", (warm_up + draws) * steps, "steps in all")
         problem = Problem.of(model, network, examples, "zero")
         variance = flatten(torch.full_like(w, variances[name]) for name, w in weights.items())
         generator = stream(seed, "hmc", mean.device)
@@ -120,9 +121,7 @@ def draws_by_lam(
     for lam, part in zip(lams, (Run(*values) for values in parts), strict=True):
         draws = diagnosed(Draws(part.draws), runner, network.likelihood, batches.y)
         report, divergences = dict(draws.report), int(part.divergent.sum())
-        report["mixed"] &= report["ess"] >= LEAST_ESS and divergences <= _MOST_DIVERGENT * len(
-            draws
-        )
+        report["mixed"] &= divergences <= _MOST_DIVERGENT * len(draws)
         report |= {"acceptance": float(part.acceptance.mean()), "divergences": divergences}
         tempered = part.log_likelihood.cpu().double()
         if sampler.tempers_prior:

@@ -13,10 +13,12 @@ from torch import Tensor
 
 from coldpac_utils.guest import import_quietly, warn
 from coldpac_utils.network.likelihoods import Categorical, Likelihood
+from coldpac_utils.weights.noise import stream
 
 WATCHED_EXAMPLES = 16
-MOST_R_HAT, LEAST_ESS = 1.05, 100
-_FEWEST_JUDGED = 16  # draws: fewer are an ensemble, which is no chain
+_MIXTURES = 3
+MOST_R_HAT, LEAST_ESS, LEAST_ESS_PER_CHAIN = 1.05, 100, 50
+_FEWEST_JUDGED = 16  # draws: a single list of fewer is an ensemble, which is no chain
 
 
 def log_likelihoods(likelihood: Likelihood, outputs: Tensor, y: Tensor) -> Tensor:
@@ -29,14 +31,18 @@ def log_likelihoods(likelihood: Likelihood, outputs: Tensor, y: Tensor) -> Tenso
 def watched(likelihood: Likelihood, outputs: Tensor, y: Tensor) -> Tensor:
     """The summed log-likelihood, then the predictions for a few examples from all over the data.
 
-    A classifier's prediction here is the probability of the example's own label.
+    A classifier's prediction here is the probability of the example's own label. Last come a few
+    fixed mixtures of all the predictions, since two modes may differ only in the others.
     """
     each, count = log_likelihoods(likelihood, outputs, y), min(WATCHED_EXAMPLES, len(y))
-    rows = torch.arange(count, device=y.device) * len(y) // count
-    predictions = (
-        each[..., rows].exp() if isinstance(likelihood, Categorical) else outputs[..., rows, 0]
-    )
-    return torch.cat([each.cpu().double().sum(-1, keepdim=True), predictions.cpu().double()], -1)
+    rows, every = torch.arange(count, device=y.device) * len(y) // count, outputs.mT.contiguous()
+    if isinstance(likelihood, Categorical):
+        few, every = each[..., rows].exp(), every.softmax(1)
+    else:
+        few = every[:, 0, rows]
+    weights = torch.randn(every[0].numel(), _MIXTURES, generator=stream(0, "watched"))
+    rest = torch.cat([few, every.flatten(1) @ weights.to(every)], 1)
+    return torch.cat([each.cpu().double().sum(-1, keepdim=True), rest.cpu().double()], 1)
 
 
 def effective_size(series: np.ndarray) -> float:
@@ -50,12 +56,11 @@ def effective_size(series: np.ndarray) -> float:
 def mixing(series: np.ndarray) -> dict[str, float]:
     """The worst R-hat and ESS among (chains, draws, quantities), and whether both are good enough.
 
-    Both limits are eased for few draws, where even independent ones would often fail them.
+    Each chain must be long enough to have forgotten its start, so no number of short ones passes.
     """
     chains, draws, _ = series.shape
-    total = chains * draws
-    if total < _FEWEST_JUDGED or draws < (8 if chains == 1 else 4):
-        return {"r_hat": math.nan, "ess": total, "mixed": True}
+    if draws < (_FEWEST_JUDGED if chains == 1 else 4):
+        return {"r_hat": math.nan if chains == 1 else math.inf, "ess": math.nan, "mixed": False}
     series = np.moveaxis(series, 2, 0)
     # A probability can round to 1 in every draw, and then says nothing of the chains.
     series = series[np.ptp(series, axis=(1, 2)) > 0]
@@ -67,14 +72,15 @@ def mixing(series: np.ndarray) -> dict[str, float]:
     with np.errstate(all="ignore"):  # A chain that never moves has no variance.
         r_hat = float(np.fmax.reduce(statistics.rhat(series)))
         ess = float(statistics.ess(series).min())
-    mixed = r_hat <= MOST_R_HAT + 10 / total and ess >= min(LEAST_ESS, total / 5)
-    return {"r_hat": r_hat, "ess": ess, "mixed": mixed}
+    # The ESS of draws that alternate can exceed their number, which makes a chain no longer.
+    enough = min(ess, chains * draws) >= max(LEAST_ESS, LEAST_ESS_PER_CHAIN * chains)
+    return {"r_hat": r_hat, "ess": ess, "mixed": r_hat <= MOST_R_HAT and enough}
 
 
 def warn_unless_mixed(table: pd.DataFrame) -> None:
-    poor = table[~table.mixed]
+    poor = table[~table.mixed & table.r_hat.notna()]  # An ensemble has no R-hat.
     if len(poor):
-        cure = "Run longer chains."
+        cure = f"Run longer chains, for an ESS of {LEAST_ESS}, and {LEAST_ESS_PER_CHAIN} per chain."
         if diverged := int(np.sum(poor.get("divergences", 0))):
             cure = (
                 f"{diverged} trajectories diverged, so some steps are too long. "
@@ -82,6 +88,6 @@ def warn_unless_mixed(table: pd.DataFrame) -> None:
             )
         warn(
             f"The chains have not mixed at lam = {', '.join(f'{lam:g}' for lam in poor.lam)} "
-            f"(R-hat up to {poor.r_hat.max():.2f}, ESS down to {poor.ess.min():.0f}), so their "
-            f"results may be wrong by more than their standard errors. {cure}"
+            f"(R-hat up to {poor.r_hat.max():.2f}, ESS down to {poor.ess.fillna(0).min():.0f}), "
+            f"so their results may be wrong by more than their standard errors. {cure}"
         )

@@ -122,8 +122,7 @@ class Samples:
 
         - ``r_hat``: how far the chains disagree. It is 1 if they agree, and should be under 1.05.
         - ``ess``: the effective sample size, or how many independent draws they are worth.
-        - ``mixed``: whether both are good enough. They are the worst over the log-likelihood and
-          the predictions for 16 training examples.
+        - ``mixed``: whether both are :ref:`good enough <samples-mixing>`.
         - ``log_likelihood``, ``log_likelihood_var``: the mean and variance of that of all the data.
 
         :func:`hmc` adds the mean ``acceptance`` probability, and the number of ``divergences``:

@@ -148,7 +148,7 @@ def test_chains_in_different_modes_warn_and_are_marked_everywhere():
     nn.init.zeros_(model.weight)
     with pytest.warns(UserWarning, match=r"not mixed at lam = 50 \("):
         found = cp.hmc(
-            model, (x, 2 + 0 * x[:, :1]), [0.002, 50], "regression", chains=8, draws=100, steps=12
+            model, (x, 2 + 0 * x[:, :1]), [0.002, 50], "regression", chains=8, draws=250, steps=12
         )
     assert found.diagnostics.mixed.tolist() == [True, False] and "NOT MIXED" in repr(found.at(50))
     with pytest.warns(UserWarning, match="not mixed"):

@@ -32,7 +32,7 @@ def test_an_ensemble_keeps_each_members_own_batchnorm(as_given):
     right = each[:, range(30), Y]
     expected = (-right.mean(0).log().mean(), -right.log().mean(), each[:, 0, 0].mean())
     assert (row.nll, row.gibbs_nll, row.first) == pytest.approx([*map(float, expected)], rel=1e-5)
-    assert row.mixed and row.gibbs_nll_se == pytest.approx(
+    assert not row.mixed and row.gibbs_nll_se == pytest.approx(
         right.log().mean(1).std().item() / 5**0.5, 1e-4
     )
 
@@ -63,7 +63,7 @@ def test_standard_errors_match_the_spread_between_autocorrelated_runs():
 
 
 def test_a_single_chain_that_drifts_is_caught_and_independent_draws_are_not():
-    noise = torch.randn(60, 8, generator=torch.Generator().manual_seed(0))
+    noise = torch.randn(300, 8, generator=torch.Generator().manual_seed(0))
     with pytest.warns(UserWarning, match=r"not mixed at lam = 2 \("):
         cp.from_samples(nn.Linear(3, 2), {1: noise, 2: noise.cumsum(0)}, data=(X, Y))
 
