@@ -1,7 +1,7 @@
 """Scores draws that follow one another in chains, and so are not independent."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from coldpac_utils.evaluation.averages import Averages, Estimate
-from coldpac_utils.evaluation.own_metrics import own_scores
+from coldpac_utils.evaluation.own_metrics import Metrics, own_scores
+from coldpac_utils.evaluation.ranking import resolved
 from coldpac_utils.evaluation.scorer import Scores
 from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.behaviour import checked_examples
@@ -27,11 +28,14 @@ from coldpac_utils.posteriors.chains.samples import Draws, Runner, Samples, not_
 from coldpac_utils.predictives.moments import Moments
 from coldpac_utils.progress import progress
 
-Metrics = Mapping[str, Callable[[Any, Any], float]]
-
 
 def sweep_samples(
-    samples: Samples, data: Any, lams: Sequence[float], batch_size: int | None, metrics: Metrics
+    samples: Samples,
+    data: Any,
+    lams: Sequence[float],
+    tolerance: float,
+    batch_size: int | None,
+    metrics: Metrics,
 ) -> pd.DataFrame:
     """The table of `sweep`, from all the draws at each λ."""
     lams, likelihood = [samples.at(lam).lam for lam in lams], samples.network.likelihood
@@ -43,7 +47,7 @@ def sweep_samples(
             for lam in progress(lams, "sweep", "λ")
         )
     warn_unless_mixed(table)
-    return table
+    return table.assign(resolved=resolved(table, batches.y, tolerance))
 
 
 def _row(

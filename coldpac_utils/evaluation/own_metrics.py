@@ -16,8 +16,8 @@ _TAKEN = {
         for first in ("", "gibbs_")
         for last in ("", "_se")
     ),
-    *("lam", "draws", "kl", "nll_bias", "converged", "precision"),
-    *("method", "tempering", "rows"),
+    *("lam", "draws", "kl", "nll_bias", "converged", "resolved", "precision"),
+    *("method", "tempering", "rows", "chosen"),
 }
 
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from coldpac_utils.checks import one_of, positive, positive_grid, whole
+from coldpac_utils.checks import limited, one_of, positive, positive_grid, whole
 from coldpac_utils.evaluation.of_samples import sweep_samples
 from coldpac_utils.evaluation.own_metrics import checked_metrics, own_scores
+from coldpac_utils.evaluation.ranking import next_draws, outdrawn, resolved
 from coldpac_utils.evaluation.scorer import Scorer, is_within, on_features, scores_of_outputs
+from coldpac_utils.guest import warn
 from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.isolation import isolated
@@ -19,19 +21,19 @@ from coldpac_utils.predictives.cpu.two_threads import overlapped
 from coldpac_utils.predictives.predict import check_options, overflow_error
 from coldpac_utils.progress import progress
 
-_DRAWS = 100
+_FIRST_DRAWS, _MOST_AUTOMATIC, _MOST_DRAWS = 100, 128, 4096
 
 
 def sweep(
     posterior: Posterior | Samples,
     data: Any,
     lams: Iterable[float],
-    draws: int | str = _DRAWS,
+    draws: int | str | None = None,
     predictive: str = "sampled",
     seed: int = 0,
     *,
     tolerance: float = 0.02,
-    max_draws: int = 128,
+    max_draws: int | None = None,
     batch_size: int | None = None,
     precision: str = "exact",
     tempering: str | None = None,
@@ -44,17 +46,18 @@ def sweep(
             draws, at values of λ that they have, and take no option but `batch_size` and `metrics`.
         data: Examples in any form that :func:`fit` takes.
         lams: Positive values of λ; larger is colder.
-        draws: Weight draws per λ, or ``"auto"``: draw until the model average's NLL and error
-            (or RMSE) each have \\|bias\\| + 2 standard errors within `tolerance` of their value,
-            or until `max_draws`. For a regression NLL, whose zero is arbitrary, `tolerance` is
-            in nats; the error rate is always allowed one example. Where costly layers feed a head
-            of two or more dense ones, each automatic draw averages eight draws of the head for
-            every example, and is worth about six plain ones.
+        draws: Weight draws per λ. By default it takes 100, and then more at each λ that is
+            :ref:`not resolved <sweep-ranking>`. A number takes just that many. ``"auto"`` replaces
+            the first 100: it draws until the model average's NLL and error (or RMSE) each have
+            \\|bias\\| + 2 standard errors within `tolerance`, or one example, or until `max_draws`
+            (here 128 by default). Where costly layers feed a head of two or more dense ones, each
+            automatic draw averages eight draws of the head.
         predictive: ``"sampled"`` runs the network on each draw. ``"linearised"`` runs its
             first-order expansion; for regression that has a closed form, and ``draws`` is 0.
         seed: Fixes the draws.
-        tolerance: With ``draws="auto"``, the accuracy at which to stop.
-        max_draws: With ``draws="auto"``, the most draws for one λ.
+        tolerance: Two NLLs tie if they differ by less than this share. For a regression, whose
+            NLL has an arbitrary zero, it is in nats.
+        max_draws: The most draws for one λ, unless `draws` is a number. By default 4,096.
         batch_size: Rows per pass, by default chosen to fit the device. It changes only rounding.
         precision: ``"exact"`` is the model's own float32 or float64. ``"mixed"`` lets the sampled
             predictive use half precision on a CUDA device, at each λ where a probe shows that the
@@ -66,32 +69,36 @@ def sweep(
 
     Returns:
         A DataFrame with a row per λ, whose columns are :ref:`listed below <sweep-columns>`. For a
-        posterior, ``table.attrs["map"]`` holds the scores of the trained weights alone, the MAP.
+        posterior, ``table.attrs["map"]`` holds the scores of the trained weights alone, the MAP,
+        and ``table.attrs["unresolved"]`` lists the λ that have too few draws to be ranked.
     """
+    lams, tolerance = positive_grid("lams", lams), positive("tolerance", tolerance)
+    batch_size, own = check_options(predictive, batch_size), checked_metrics(metrics)
     if isinstance(posterior, Samples):
         _refuse_options(posterior, draws, predictive, precision, tempering)
-        batch_size, own = check_options(predictive, batch_size), checked_metrics(metrics)
-        return sweep_samples(posterior, data, positive_grid("lams", lams), batch_size, own)
+        return sweep_samples(posterior, data, lams, tolerance, batch_size, own)
     require_posterior(posterior)
-    lams = positive_grid("lams", lams)
     automatic = isinstance(draws, str) and draws == "auto"
-    limit = (
-        whole('draws, if not "auto",', draws) if not automatic else whole("max_draws", max_draws)
-    )
-    stop_at = positive("tolerance", tolerance) if automatic else None
+    limit = _MOST_DRAWS if max_draws is None else limited("max_draws", max_draws, "draws")
+    if automatic:
+        first = _MOST_AUTOMATIC if max_draws is None else limit
+    elif draws is None:
+        first = min(_FIRST_DRAWS, limit)
+    else:
+        first = limit = limited('draws, if not "auto",', draws, "draws")
     whole("seed", seed, least=0)
     one_of("precision", precision, ("exact", "mixed"))
-    batch_size, own = check_options(predictive, batch_size), checked_metrics(metrics)
     gaussian = posterior.at(posterior.lam, tempering=tempering)
 
-    def measure(lam: float) -> dict[str, Any]:
-        scores = scorer.score(tempered := gaussian.at(lam), limit, seed, stop_at)
+    def measure(lam: float, more: int | None = None) -> dict[str, Any]:
+        stop_at = tolerance if automatic and not more else None
+        scores = scorer.score(tempered := gaussian.at(lam), more or first, seed, stop_at)
         if not scores.finite:
             raise overflow_error(lam)
         row = {"lam": lam, "draws": scores.draws, "kl": tempered.kl()}
         row |= scores.metrics() | own_scores(own, scores, batches.y)
-        if stop_at is not None:
-            row["converged"] = is_within(scores.estimates, stop_at, len(batches))
+        if automatic:
+            row["converged"] = is_within(scores.estimates, tolerance, len(batches))
         return row if precision == "exact" else row | {"precision": scores.precision}
 
     with isolated():
@@ -115,16 +122,32 @@ def sweep(
         paired = len(lams) // 2 * 2  # An odd one out gets all the cores.
         shared = paired and not own and scorer.suits_two_threads
         rows = overlapped(measure, islice(steps, paired)) if shared else []
-        table = pd.DataFrame([*rows, *map(measure, steps)])
-    table.attrs["map"] = of_map
-    return table
+        rows += map(measure, steps)
+        while True:
+            table = pd.DataFrame(rows)
+            settled = resolved(table, batches.y, tolerance)
+            wanted = next_draws(table, ~settled | outdrawn(table, settled, tolerance), limit)
+            if not wanted:
+                break
+            for at, more in progress(wanted.items(), "more draws", "λ"):
+                rows[at] = measure(lams[at], more)
+    table.attrs |= {"map": of_map, "unresolved": table.lam[~settled].tolist()}
+    if draws is not None and not automatic:
+        return table
+    if not settled.all():
+        warn(
+            f"After {limit:,} draws, lam = {', '.join(f'{lam:g}' for lam in table.lam[~settled])} "
+            "is unresolved: its NLL is still too high to be ranked, so this table has no best λ. "
+            'Raise max_draws, or use predictive="linearised".'
+        )
+    return table.assign(resolved=settled)
 
 
 def _refuse_options(
     samples: Samples, draws: Any, predictive: str, precision: str, tempering: str | None
 ) -> None:
     changed = {
-        "draws": draws != _DRAWS,
+        "draws": draws is not None,
         "predictive": predictive != "sampled",
         "precision": precision != "exact",
         "tempering": tempering not in (None, samples.tempering),
