@@ -23,11 +23,8 @@ class Gain(NamedTuple):
 
     @classmethod
     def of(cls, score: Score, over: Score) -> Self:
-        gaps, rows = over.example_nlls - score.example_nlls, (score.row, over.row)
-        of_rows = float(gaps.std()) / math.sqrt(len(gaps))
-        se = math.hypot(of_rows, *(row["nll_se"] for row in rows))
-        bias = sum(abs(row["nll_bias"]) for row in rows)
-        return cls(over.nll - score.nll, 2 * se + bias, 2 * of_rows)
+        bias = abs(score.row["nll_bias"]) + abs(over.row["nll_bias"])
+        return cls(over.nll - score.nll, 2 * score.se(over) + bias, 2 * score.rows_se(over))
 
     @property
     def is_clear(self) -> bool:
@@ -44,11 +41,20 @@ def _where(setting: Setting) -> str:
 
 
 def _effect(predictive: str, choosing: Curves, grading: Curves) -> str:
-    best = choosing.best(predictive=predictive)
+    best = choosing.chosen(predictive)
     bayes, tuned = (grading.scores[s] for s in (best._replace(lam=1.0), best))
     start = f"{predictive.capitalize()} predictive:"
+    if lams := [s.lam for s in choosing.unresolved if s.predictive == predictive]:
+        span = " to ".join(f"{lam:.3g}" for lam in sorted({min(lams), max(lams)}))
+        start += (
+            f" too few draws leave {len(lams)} setting(s) unresolved, at λ = {span}. It takes a "
+            "larger max_draws to find the best λ."
+        )
+        if 1 in lams or best.lam == 1:
+            return start
+        start += " Among the others,"
     if best.lam == 1:
-        return f"{start} cooling does not help. λ = 1 is best, with an NLL of {bayes.nll:.3f}."
+        return f"{start} no λ is clearly better than 1, whose NLL is {bayes.nll:.3f}."
     gain, change = Gain.of(tuned, bayes), "cooling" if best.lam > 1 else "warming"
     if gain.is_clear:
         verdict = f"{change} helps" if gain.nats > 0 else f"{change} does not help"
@@ -87,12 +93,12 @@ def _plateau(choosing: Curves, grading: Curves) -> list[str]:
 
 def answer(choosing: Curves, grading: Curves, baselines: dict[str, Score]) -> str:
     """`baselines` are scored on the grading rows."""
-    best = choosing.best()
+    best = choosing.chosen()
     score = grading.scores[best]
     comparisons = " ".join(_against(name, score, baseline) for name, baseline in baselines.items())
     lines = [
         *(_effect(predictive, choosing, grading) for predictive in PREDICTIVES),
-        f"Best posterior: {best.predictive}, {_where(best)}, with an NLL of {score.nll:.3f}. "
+        f"Chosen posterior: {best.predictive}, {_where(best)}, with an NLL of {score.nll:.3f}. "
         f"{comparisons}",
         *_plateau(choosing, grading),
         f"Chosen on {len(choosing.y):,} held-out rows and graded on the other {len(grading.y):,}. "

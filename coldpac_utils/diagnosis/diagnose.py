@@ -1,6 +1,7 @@
 """From a trained model and two sets of rows to an answer: should its posterior be cooled?"""
 
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,22 +11,26 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from coldpac_utils.checks import whole
+from coldpac_utils.checks import limited
 from coldpac_utils.diagnosis.answer import answer
-from coldpac_utils.diagnosis.curves import Curves, Score
+from coldpac_utils.diagnosis.curves import PREDICTIVES, Curves, Score
 from coldpac_utils.evaluation.calibration import temperature_scaler
 from coldpac_utils.evaluation.own_metrics import checked_metrics
 from coldpac_utils.evaluation.scorer import on_features
 from coldpac_utils.guest import warn
+from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.batches.hashes import row_hashes
 from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.likelihoods import Gaussian
+from coldpac_utils.network.network import Output
+from coldpac_utils.network.subset import Subset
 from coldpac_utils.plots.sweep import plot_diagnosis
 from coldpac_utils.posteriors.fit import fit
 from coldpac_utils.posteriors.posterior import LinearisedPosterior, Posterior
-from coldpac_utils.weights.gaussian import TEMPERINGS
+from coldpac_utils.posteriors.problem import network_of
+from coldpac_utils.predictives.predict import check_options
 from coldpac_utils.weights.noise import stream
 
 _FEWEST_ROWS = 20
@@ -41,9 +46,12 @@ class Diagnosis:
             held-out data: ``"choosing"`` or ``"grading"``. ``method`` is ``"sampled"`` or
             ``"linearised"``, and ``tempering`` is ``"likelihood"`` or ``"posterior"``. For a
             baseline, ``method`` is ``"MAP"``, ``"temperature scaling"`` or ``"refitted noise"``,
-            and ``lam``, ``tempering`` and ``kl`` are missing.
-        posterior: The posterior with the least NLL on the choosing rows. Its ``predict`` and
-            ``uncertainty`` default to the predictive that it was chosen with.
+            and ``lam``, ``tempering`` and ``kl`` are missing. ``resolved`` is false where more
+            draws could make a setting its predictive's best, and ``chosen`` marks the setting
+            that each predictive keeps. The choosing rows decide both.
+        posterior: Of the posteriors that tie for the least NLL on the choosing rows, that whose λ
+            is nearest to 1. Its ``predict`` and ``uncertainty`` default to the predictive that it
+            was chosen with.
     """
 
     table: pd.DataFrame
@@ -71,7 +79,7 @@ def diagnose(
     noise_var: float | str = "residuals",
     mc_samples: int | None = None,
     metrics: Mapping[str, Callable[[Any, Any], float]] | None = None,
-    max_draws: int = 64,
+    max_draws: int = 1024,
     seed: int = 0,
     batch_size: int | None = None,
 ) -> Diagnosis:
@@ -86,10 +94,14 @@ def diagnose(
     Args:
         train: The examples that the model was trained on, in any form that :func:`fit` takes.
         held_out: Examples that it has not seen.
-        max_draws: The most draws at one λ. It takes fewer where they suffice.
+        noise_var: A number, or ``"residuals"`` for the mean squared error on the choosing rows.
+        max_draws: The most draws at one λ. It takes up to 64, and more only where their bias could
+            hide the best λ.
         seed: Fixes the two halves and the draws.
     """
-    own, max_draws = checked_metrics(metrics), whole("max_draws", max_draws, least=4)
+    own, max_draws = checked_metrics(metrics), limited("max_draws", max_draws, "draws", least=4)
+    batch_size = check_options("sampled", batch_size)
+    subset = tuple(subset) if isinstance(subset, Iterator) else subset  # It may be read twice.
     generator, hashes = stream(seed, "halves"), list[np.ndarray]()
     with isolated():
         given = Reading.of(held_out, "held_out").kept(lambda x, _: hashes.append(row_hashes(x)))
@@ -98,6 +110,14 @@ def diagnose(
             f"held_out has {len(given)} rows, and half must choose while half grade. Give at "
             f"least {_FEWEST_ROWS}, and for a clear answer several hundred."
         )
+    halves = [
+        h.sort().values for h in torch.randperm(len(given), generator=generator).tensor_split(2)
+    ]
+    fits_noise = (
+        likelihood == "regression" and isinstance(noise_var, str) and noise_var == "residuals"
+    )
+    if fits_noise:
+        noise_var = _held_out_noise(model, given.subset(halves[0]), subset, output, batch_size)
     posterior = fit(
         model,
         train,
@@ -120,24 +140,44 @@ def diagnose(
     with isolated():
         batches = checked_examples(posterior.network, given, "held_out")
         short, batches = on_features(posterior, batches, batch_size)
-        halves = torch.randperm(len(batches), generator=generator).tensor_split(2)
         choosing, grading = (
-            Curves(short, batches.subset(half.sort().values), max_draws, seed, batch_size, own)
-            for half in halves
+            Curves(short, batches.subset(half), max_draws, seed, batch_size, own) for half in halves
         )
-        for tempering in TEMPERINGS:
-            grading.measure(tempering, choosing.explore(tempering))
+        # The whole posterior goes first. It reaches the MAP, which rules out more of the rest.
+        for tempering in ("posterior", "likelihood"):
+            choosing.explore(tempering)
+        grading.measure(dict.fromkeys(choosing.scores) | choosing.extra_draws)
         baselines = {curves: _baselines(choosing, curves) for curves in (choosing, grading)}
     named = {"choosing": choosing, "grading": grading}
-    table = pd.DataFrame(row for name, c in named.items() for row in _rows(name, c, baselines[c]))
-    best = choosing.best()
+    table = pd.DataFrame(
+        row for name, c in named.items() for row in _rows(name, c, choosing, baselines[c])
+    )
+    best = choosing.chosen()
     chosen = posterior.at(best.lam, tempering=best.tempering)
     if best.predictive == "linearised":
         chosen = LinearisedPosterior(**vars(chosen))
     of_grading = {"the MAP" if name == "MAP" else name: s for name, s in baselines[grading].items()}
+    if fits_noise:
+        del of_grading["a refitted noise"]  # That is the MAP's own noise.
     found = Diagnosis(table, chosen, answer(choosing, grading, of_grading))
     print(found)
     return found
+
+
+def _held_out_noise(
+    model: nn.Module, rows: Batches, subset: Subset, output: Output | None, batch_size: int | None
+) -> float:
+    """A network fits some of its training rows' noise, so only other rows show all of it."""
+    with isolated():
+        network = network_of(model, Gaussian(1.0), subset, output, lambda: rows)
+        batches = checked_examples(network, rows, "held_out")
+        residuals = network.on_all(batches, batch_size) - batches.y
+    if not 0 < (variance := float(residuals.cpu().double().square().mean())) < math.inf:
+        raise ValueError(
+            f"model has a mean squared error of {variance} on held_out, which cannot be its noise. "
+            "Scale the inputs as in training, or give noise_var as a number."
+        )
+    return variance
 
 
 def _baselines(choosing: Curves, curves: Curves) -> dict[str, Score]:
@@ -151,15 +191,16 @@ def _baselines(choosing: Curves, curves: Curves) -> dict[str, Score]:
     return {"MAP": curves.map, "temperature scaling": scaled}
 
 
-def _rows(name: str, curves: Curves, baselines: dict[str, Score]) -> Iterable[dict[str, Any]]:
-    for (predictive, tempering, lam), score in sorted(curves.scores.items()):
+def _rows(
+    name: str, curves: Curves, choosing: Curves, baselines: dict[str, Score]
+) -> Iterable[dict[str, Any]]:
+    chosen = [choosing.chosen(predictive) for predictive in PREDICTIVES]
+    for setting, score in sorted(curves.scores.items()):
+        method, tempering, lam = setting
         kl = curves.posterior.at(lam, tempering=tempering).kl()
-        yield {
-            "rows": name,
-            "method": predictive,
-            "tempering": tempering,
-            "lam": lam,
-            "kl": kl,
-        } | score.row
+        names = {"rows": name, "method": method, "tempering": tempering, "lam": lam, "kl": kl}
+        flags = {"resolved": setting not in choosing.unresolved, "chosen": setting in chosen}
+        yield names | score.row | flags
     for method, score in baselines.items():
-        yield {"rows": name, "method": method.removeprefix("a ")} | score.row
+        flags = {"resolved": True, "chosen": False}
+        yield {"rows": name, "method": method.removeprefix("a ")} | score.row | flags

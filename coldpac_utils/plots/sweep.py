@@ -10,6 +10,10 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from coldpac_utils.plots import style
 
 _LABELS = {"nll": "NLL", "error": "Error", "rmse": "RMSE", "ece": "ECE"}
+_DOUBTS: dict[str, dict] = {
+    "mixed": {"label": "Not mixed"},
+    "resolved": {"label": "Too few draws", "marker": "v", "fillstyle": "none"},
+}
 _TEMPERINGS = {
     "likelihood": ("Tempering the likelihood", style.TEST),
     "posterior": ("Tempering the whole posterior", style.BOUND),
@@ -19,15 +23,17 @@ _TEMPERINGS = {
 def plot(table: pd.DataFrame) -> Figure:
     """Draw what :func:`sweep` returns: a panel per metric, and the KL, against λ.
 
-    Bands span two Monte Carlo standard errors, and a dot marks the model average's lowest value
-    of each built-in metric. A grey line marks the MAP. Samples have no KL, and a cross marks each
-    λ at which their chains have not mixed.
+    Bands span two Monte Carlo standard errors, and a grey line marks the MAP. A triangle marks each
+    λ that is unresolved, and a cross each at which chains have not mixed. If there is neither, a
+    dot marks the model average's lowest value of each built-in metric. Samples have no KL.
     The figure shows itself in a notebook; elsewhere, call its ``savefig``.
     """
     needed = {"lam", "kl", "nll"}
     if not isinstance(table, pd.DataFrame) or table.empty or not needed <= set(table.columns):
         raise ValueError("table must be what sweep returns, with the columns lam, kl and nll.")
     table = table.sort_values("lam")
+    if unresolved := table.attrs.get("unresolved"):
+        table["resolved"] = ~table["lam"].isin(unresolved)
     of_map = table.attrs.get("map", {})
     metrics = [name for name in _LABELS | of_map if name in table]
     has_kl = bool(table["kl"].notna().any())
@@ -45,11 +51,10 @@ def plot(table: pd.DataFrame) -> Figure:
             )
         if name in of_map:
             _level(ax, table, of_map[name], "MAP", style.BASELINE)
-        if name in _LABELS:  # We cannot know whether the user's own metric should be low.
+        # We cannot know whether the user's own metric should be low.
+        if not _marked_doubts(ax, table, name) and name in _LABELS:
             best = table.iloc[table[name].argmin()]
             ax.plot(best["lam"], best[name], "o", color=style.TEST["color"], markersize=5)
-        if "mixed" in table and len(poor := table[~table["mixed"]]):
-            ax.plot(poor["lam"], poor[name], label="Not mixed", **style.NOT_MIXED)
         ax.set_ylabel(_LABELS.get(name, name), parse_math=False)
     if has_kl:
         grid.flat[count - 1].plot(table["lam"], table["kl"], marker=".", **style.KL)
@@ -67,9 +72,9 @@ def plot(table: pd.DataFrame) -> Figure:
 
 
 def plot_diagnosis(table: pd.DataFrame) -> Figure:
-    """A panel per predictive. A dot marks the λ that the choosing rows prefer."""
+    """A panel per predictive. A dot marks the chosen setting, unless another is unresolved."""
     figure, [axes] = style.panels(1, 2, height=3.3, sharex=True, sharey=True)
-    choosing, grading = (table[table.rows == rows] for rows in ("choosing", "grading"))
+    grading = table[table.rows == "grading"]
     baselines = grading[grading.lam.isna()]
     for ax, predictive in zip(axes, ("sampled", "linearised"), strict=True):
         own = grading[grading.method == predictive]
@@ -77,9 +82,8 @@ def plot_diagnosis(table: pd.DataFrame) -> Figure:
             _curve(ax, own[own.tempering == tempering], "nll", label, look)
         for row, look in zip(baselines.itertuples(), (style.BASELINE, style.MOMENT), strict=True):
             _level(ax, own, row.nll, row.method[0].upper() + row.method[1:], look)
-        best = choosing.loc[choosing[choosing.method == predictive].nll.idxmin()]
-        dot = own[(own.tempering == best.tempering) & (own.lam == best.lam)]
-        ax.plot(dot.lam, dot.nll, "o", color="black", markersize=5)
+        if not _marked_doubts(ax, own, "nll"):
+            ax.plot(own.lam[own.chosen], own.nll[own.chosen], "o", color="black", markersize=5)
         ax.set_title(f"{predictive.capitalize()} predictive", fontsize="medium")
         style.lam_axis(ax)
     # Warm draws can be thousands of nats worse, which would flatten all that matters.
@@ -92,10 +96,18 @@ def plot_diagnosis(table: pd.DataFrame) -> Figure:
     elif low < high < math.inf:
         axes[0].set_ylim(low - (high - low) / 5, 2 * high - low)
     axes[0].set_ylabel("NLL on the grading rows")
-    figure.legend(
-        *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False
-    )
+    entries = max((ax.get_legend_handles_labels() for ax in axes), key=lambda both: len(both[0]))
+    figure.legend(*entries, loc="outside upper center", ncols=2, frameon=False)
     return figure
+
+
+def _marked_doubts(ax: Axes, table: pd.DataFrame, name: str) -> bool:
+    """Mark the rows that cannot be ranked, and say whether there are any."""
+    doubts = [flag for flag in _DOUBTS if flag in table and not table[flag].all()]
+    for flag in doubts:
+        poor = table[~table[flag]]
+        ax.plot(poor["lam"], poor[name], **style.NOT_MIXED | _DOUBTS[flag])
+    return bool(doubts)
 
 
 def _level(ax: Axes, table: pd.DataFrame, value: float, label: str, look: dict) -> None:

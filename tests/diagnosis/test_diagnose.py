@@ -40,9 +40,9 @@ def words(found):
     return " ".join(str(found).split())
 
 
-def diagnosed(*args, **options):
+def diagnosed(*args, max_draws=DRAWS, **options):
     with redirect_stdout(io.StringIO()) as printed:
-        found = cp.diagnose(*args, max_draws=DRAWS, **options)
+        found = cp.diagnose(*args, max_draws=max_draws, **options)
     assert printed.getvalue() == f"{found}\n"
     return found
 
@@ -92,16 +92,21 @@ def test_the_baselines_are_the_map_and_a_temperature_from_the_choosing_rows(foun
     assert graded["temperature scaling"] == pytest.approx(nll(best, grading), rel=1e-3)
 
 
-def test_the_posterior_is_the_choosing_rows_best_and_predicts_as_it_was_graded(found, tmp_path):
+def test_the_posterior_ties_with_the_choosing_rows_best_and_predicts_as_it_was_graded(
+    found, tmp_path
+):
     table, (x, y) = found.table.dropna(subset="lam"), trained()[2]
-    best, grading = table.loc[table[table.rows == "choosing"].nll.idxmin()], halves(len(y))[1]
+    choosing, grading = table[table.rows == "choosing"], halves(len(y))[1]
+    method = "linearised" if "linearised" in repr(found.posterior) else "sampled"
+    [best] = choosing[choosing.chosen & (choosing.method == method)].itertuples()
+    assert best.nll <= choosing[choosing.resolved].nll.min() + 0.05
     graded = table.set_index(["rows", "method", "tempering", "lam"]).sort_index()
     graded = graded.loc["grading", best.method, best.tempering, best.lam]
     found.posterior.save(tmp_path / "p")
     for posterior in (found.posterior, cp.load(tmp_path / "p", mlp())):
         p = posterior.predict(x[grading], draws=int(graded.draws))
         assert float(cross_entropy(p.log(), y[grading])) == pytest.approx(graded.nll)
-    assert f"Best posterior: {best.method}" in words(found)
+    assert f"Chosen posterior: {best.method}" in words(found)
     assert f"with an NLL of {graded.nll:.3f}" in words(found)
 
 
@@ -139,10 +144,70 @@ def with_free_weights(**options):
 
 
 def test_weights_that_the_data_leave_free_need_the_whole_posterior_cooled():
-    found = with_free_weights()
+    found = with_free_weights(noise_var=0.01)
     assert "Linearised predictive: cooling helps." in words(found)
-    assert "Sampled predictive: cooling seems to help, but it takes a larger max" in words(found)
     assert found.posterior.tempering == "posterior"
+
+
+def test_no_best_lam_is_named_from_too_few_draws():
+    found = with_free_weights(noise_var=0.01)
+    sampled = words(found).partition("Linearised")[0]
+    assert "unresolved" in sampled and "larger max_draws" in sampled and "help" not in sampled
+    assert not found.table.query("method == 'sampled' and lam == 1").resolved.any()
+    marks = [{line.get_marker() for line in ax.lines} & {"o", "v"} for ax in found.plot().axes]
+    assert marks == [{"v"}, {"o"}]
+
+
+def test_more_draws_keep_a_right_posterior_from_being_cooled():
+    """The model is linear, so its sampled predictive is its linearised one but for the draws."""
+    torch.manual_seed(0)
+    x = torch.randn(410, 20)
+    y = x @ torch.randn(20, 1) + 0.3 * torch.randn(410, 1)
+    model, precision = nn.Linear(20, 1, bias=False), x[:10].T @ x[:10] / 0.09 + torch.eye(20)
+    model.weight.data = torch.linalg.solve(precision, x[:10].T @ y[:10] / 0.09).T
+    parts, options = ((x[:10], y[:10]), (x[10:], y[10:])), {"prior_var": 1.0, "noise_var": 0.09}
+    found = diagnosed(model, *parts, "regression", max_draws=1024, **options)
+    at_one = found.table.query("lam == 1").groupby("method")
+    assert at_one.draws.min()["sampled"] > 64 and np.ptp(at_one.nll.mean()) < 0.1
+    assert "cooling helps" not in words(found)
+
+
+def regression(rows, width, steps, seed):
+    torch.manual_seed(seed)
+    x = torch.randn(rows + 400, 2)
+    y = x[:, :1] + 0.3 * torch.randn(len(x), 1)
+    model = nn.Sequential(nn.Linear(2, width), nn.Tanh(), nn.Linear(width, 1))
+    optimiser = torch.optim.LBFGS(model.parameters(), 1, steps, line_search_fn="strong_wolfe")
+
+    def loss():
+        optimiser.zero_grad()
+        (value := (model(x[:rows]) - y[:rows]).square().mean()).backward()
+        return value
+
+    optimiser.step(loss)
+    return model, (x[:rows], y[:rows]), (x[rows:], y[rows:])
+
+
+def test_the_noise_of_an_overfitted_regression_comes_from_the_choosing_rows():
+    model, train, (x, y) = regression(20, 16, 300, 0)
+    squares, (choosing, grading) = (model(x) - y).detach().square(), halves(len(y))
+    assert (model(train[0]) - train[1]).square().mean() < 0.01 * squares.mean()
+    posterior = diagnosed(model, train, (x, y), "regression").posterior
+    assert posterior.uncertainty(x).aleatoric[0] == pytest.approx(squares[choosing].mean().item())
+    mean, variance = posterior.predict(x[grading])
+    assert ((mean - y[grading]).abs() < 1.96 * variance.sqrt()).float().mean() > 0.88
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tie_keeps_bayes_posterior(seed):
+    """With so many rows for so few weights, no cooling changes the NLL by much."""
+    assert diagnosed(*regression(400, 3, 30, seed), "regression").posterior.lam == 1
+
+
+def test_one_wild_row_does_not_make_a_tie():
+    least = Score({"nll": 0.0, "nll_se": 0.0}, torch.zeros(100))
+    wild = Score({"nll": 5.0, "nll_se": 0.0}, 500 * torch.eye(100)[0])
+    assert wild.nll < 2 * wild.se(least) and not wild.ties_with(least)
 
 
 def test_a_plateau_above_the_map_is_pointed_out():
