@@ -11,7 +11,7 @@ from coldpac_utils.certificates.iid_sample import read_sample
 from coldpac_utils.certificates.losses import bounded_loss
 from coldpac_utils.certificates.sources import Sources
 from coldpac_utils.certificates.unpaid_state import observe
-from coldpac_utils.checks import failure_probability, one_of, positive_grid, whole
+from coldpac_utils.checks import failure_probability, limited, one_of, positive_grid, whole
 from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.posteriors.chains.samples import Samples
@@ -92,7 +92,7 @@ def certify(
     require_posterior(posterior)
     kind = BOUNDS[one_of("method", method, BOUNDS)]
     seed, choices = whole("seed", seed, least=0), whole("choices", choices)
-    draws = None if draws is None else whole("draws", draws)
+    draws = None if draws is None else limited("draws", draws, "certificate draws")
     deltas = _failure_probabilities(delta, mc_delta)
     sources = Sources(prior_data, row_ids, data_free, pretrained_on, checkpoint)
     candidates = _candidates(posterior, lams, prior_vars, tempering)
