@@ -181,3 +181,7 @@ def grid(warmest: int, coldest: int) -> list[float]:
     """
     halves = range(2 * warmest, 2 * coldest + 1)
     return [10.0 ** (half / 2) for half in halves if half % 2 == 0 or half < 2 * _FINE_UNTIL]
+
+
+# The scores decide which of these are tried, so a certificate must pay for them all.
+REACHABLE_LAMS = len(grid(_WARMEST, _COLDEST))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from coldpac_utils.checks import limited
 from coldpac_utils.diagnosis.answer import answer
-from coldpac_utils.diagnosis.curves import PREDICTIVES, Curves, Score
+from coldpac_utils.diagnosis.curves import PREDICTIVES, REACHABLE_LAMS, Curves, Score
 from coldpac_utils.evaluation.calibration import temperature_scaler
 from coldpac_utils.evaluation.own_metrics import checked_metrics
 from coldpac_utils.evaluation.scorer import on_features
@@ -131,8 +131,8 @@ def diagnose(
         subset=subset,
         output=output,
     )
-    seen = posterior.provenance.tuned_on
-    if seen is not None and np.isin(np.concatenate(hashes), seen).mean() > _MOSTLY:
+    seen, rows = posterior.provenance.tuned_on, np.concatenate(hashes)
+    if seen is not None and np.isin(rows, seen).mean() > _MOSTLY:
         warn(
             "Most inputs in held_out are in train too. Unless they repeat by chance, the answer "
             "will favour the cold."
@@ -153,7 +153,10 @@ def diagnose(
         row for name, c in named.items() for row in _rows(name, c, choosing, baselines[c])
     )
     best = choosing.chosen()
-    chosen = posterior.at(best.lam, tempering=best.tempering)
+    provenance = posterior.provenance.searched(lams=REACHABLE_LAMS)
+    if fits_noise and seen is not None:  # The evidence depends on the noise, and so on these rows.
+        provenance = replace(provenance, tuned_on=np.append(seen, rows[halves[0].numpy()]))
+    chosen = replace(posterior.at(best.lam, tempering=best.tempering), provenance=provenance)
     if best.predictive == "linearised":
         chosen = LinearisedPosterior(**vars(chosen))
     of_grading = {"the MAP" if name == "MAP" else name: s for name, s in baselines[grading].items()}

@@ -138,7 +138,7 @@ def test_a_folder_is_no_evidence_even_under_the_hubs_name(downloaded, tmp_path):
     downloaded.distilbert.embeddings.word_embeddings.weight.data *= 1.1
     posterior = cp.fit(downloaded, TEXTS, subset=["*classifier*"])
     downloaded.save_pretrained("tiny/model")
-    with pytest.raises(ValueError, match=r"does not pay for .*word_embeddings"):
+    with pytest.raises(ValueError, match=r"word_embeddings\.weight have changed"):
         cp.certify(posterior, TEXTS, prior_data=None, pretrained_on="old data")
     with pytest.raises(ValueError, match="Give checkpoint="):
         certify(downloaded, TEXTS, ["*classifier*"])

@@ -185,3 +185,19 @@ def test_tuning_and_searching_are_not_forgotten():
     chosen = certify(prior_vars=[0.1, 1], lams=[1, 2, 3]).posterior
     for method, paid in (("maurer", 2), ("catoni", 6)):
         assert cp.certify(chosen, HELD, prior_data=TRAIN, draws=100, method=method).choices == paid
+
+
+def test_diagnose_remembers_what_it_chose_on_the_held_out_rows(tmp_path):
+    found = cp.diagnose(MODEL, TRAIN, HELD, max_draws=4)
+    found.posterior.save(tmp_path / "p")
+    posterior, options = cp.load(tmp_path / "p", MODEL), {"prior_data": TRAIN, "draws": 9}
+    assert cp.certify(posterior, HELD, **options).choices == 1
+    assert (
+        cp.certify(posterior, HELD, method="catoni", **options).choices >= found.table.lam.nunique()
+    )
+    train, held = ((x, x[:, :3]) for x, _ in (TRAIN, HELD))
+    posterior = cp.diagnose(MODEL, train, held, "regression", max_draws=4).posterior
+    options |= {"loss": "clipped", "clip": 1.0}
+    with pytest.raises(ValueError, match="tuned on rows of data"):
+        cp.certify(posterior, held, **options)
+    assert cp.certify(posterior, held, prior_vars=[0.1], **options).n == 100
