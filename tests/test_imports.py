@@ -26,6 +26,7 @@ LAYERS = [
     {"predictives"},
     {"weights"},
     {"network"},
+    {"likelihoods"},
     {"models", "data", "theory"},
     {"bounds"},
     {"checks", "files", "guest", "progress"},

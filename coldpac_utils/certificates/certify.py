@@ -8,7 +8,6 @@ from typing import Any
 from coldpac_utils.certificates.certificate import BOUNDS, Bound, Certificate
 from coldpac_utils.certificates.gibbs_risk import affordable_draws, gibbs_risk
 from coldpac_utils.certificates.iid_sample import read_sample
-from coldpac_utils.certificates.losses import bounded_loss
 from coldpac_utils.certificates.sources import Sources
 from coldpac_utils.certificates.unpaid_state import observe
 from coldpac_utils.checks import failure_probability, limited, one_of, positive_grid, whole
@@ -104,10 +103,10 @@ def certify(
         sample, given = read_sample(data)
         batches = checked_examples(posterior.network, given)
         # The loss lies in [0, 1].
-        width = posterior.network.holding().width(batches.probe)
-        scored = bounded_loss(
-            loss, posterior.network.likelihood, width, smoothing=smoothing, clip=clip
-        )
+        with posterior.network.borrowed() as network:
+            scored = network.likelihood.bounded_loss(
+                loss, network.width(batches.probe), smoothing, clip
+            )
         # All that the KL does not pay for is independent of the sample.
         assumed = sample.assumptions() + sources.check_rows(provenance, sample)
         checkpoints = sources.checkpoints(provenance)
@@ -143,7 +142,9 @@ def certify(
         vacuous=value >= scored.trivial,
         loss=loss,
         method=method,
-        posterior=chosen,
+        posterior=replace(chosen, provenance=chosen.provenance.shaped(sample.hashes))
+        if len(candidates) > 1
+        else chosen,
         ledger=tuple(zip(ledger, (b - a for a, b in pairwise(running)), strict=True)),
         subject=scored.subject,
         assumptions=tuple(assumed),

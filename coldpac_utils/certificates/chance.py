@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 from statistics import mean, stdev
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from coldpac_utils.network.batches import Batches
-from coldpac_utils.network.network import Network
+from coldpac_utils.network.network import Network, widened
 from coldpac_utils.network.state import held_tensors
 
 _CHANCE = 3.0  # Unrelated labels score more than this once in 700 samples.
@@ -16,12 +17,20 @@ _RIVALS, _FEWEST_RIVALS, _FEWEST_ROWS = 300, 15, 1_000
 
 
 def _score(network: Network, batches: Batches) -> float:
-    """The covariance of predictions and targets, in standard deviations under shuffled targets."""
-    outputs, y = network.on_all(batches).cpu().double(), batches.y.cpu()
-    if not y.is_floating_point():
-        outputs, y = outputs.softmax(1), torch.nn.functional.one_hot(y, outputs.shape[1])
-    f, y = (values - values.mean(0) for values in (outputs, y.double()))
-    return float((f * y).sum() / ((f.T @ f) * (y.T @ y) / len(y)).sum().sqrt())
+    """The covariance of predictions and targets, in its own standard errors."""
+    likelihood, products = network.likelihood, []
+    centres: Any = None
+    for x, y in batches.split(network.batch_size(batches.probe)):
+        f = widened(likelihood.averaged(network(x).mT, y))
+        if centres is None:  # Any centre for the predictions gives the same covariance.
+            truths = (likelihood.truth(part, f.dtype, len(f)) for part in batches.y.split(len(y)))
+            totals, counts = zip(
+                *((t.sum(1, keepdim=True), t.shape[1]) for t in truths), strict=True
+            )
+            centres = f.mean(1, keepdim=True).nan_to_num(), sum(totals) / sum(counts)
+        terms = ((f - centres[0]) * (likelihood.truth(y, f.dtype, len(f)) - centres[1])).sum(0)
+        products.append(likelihood.by_example(terms, y))
+    return float(torch.cat(products).sum() / torch.cat(products).norm())
 
 
 def beats_chance(prior: Network, batches: Batches, suspects: Collection[str]) -> bool:

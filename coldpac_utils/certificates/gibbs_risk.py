@@ -7,7 +7,8 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from coldpac_utils.certificates.losses import ERROR, BoundedLoss
+from coldpac_utils.likelihoods.categorical import ERROR
+from coldpac_utils.likelihoods.interface import BoundedLoss
 from coldpac_utils.network.batches import Batches, InMemory
 from coldpac_utils.network.batches.inputs import Inputs
 from coldpac_utils.network.layers import IrregularLayer, Layers, with_exact_layers

@@ -13,12 +13,12 @@ from coldpac_utils import bounds
 from coldpac_utils.certificates.descent import Descent
 from coldpac_utils.certificates.gibbs_risk import gibbs_risk
 from coldpac_utils.certificates.iid_sample import read_sample
-from coldpac_utils.certificates.losses import ERROR, BoundedLoss
 from coldpac_utils.checks import limited, one_of, positive
+from coldpac_utils.likelihoods.categorical import ERROR, Categorical
+from coldpac_utils.likelihoods.interface import BoundedLoss
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.layers import along_sequences, with_exact_layers
-from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.posteriors.curvature import STRUCTURES
 from coldpac_utils.posteriors.fit import fitted, rescaled
 from coldpac_utils.posteriors.posterior import Posterior
@@ -90,12 +90,15 @@ def fit_for_bound(
     one_of("tempering", tempering, TEMPERINGS)
     generator = stream(seed, "training")
 
-    @cache
+    sample = cache(lambda: read_sample(data))  # Refuse now what `certify` would refuse afterwards.
+
     def examples() -> Batches:
-        given = read_sample(data)[1]  # Refuse now what `certify` would refuse afterwards.
-        if given.y.is_floating_point() and (given.y != given.y.round()).any():
-            raise ValueError("fit_for_bound is for classification: data needs whole-number labels.")
-        return given
+        y = sample()[1].y
+        if y.numel() > len(y) or (y.is_floating_point() and (y != y.round()).any()):
+            raise ValueError(
+                "fit_for_bound is for classification, with one class for each example."
+            )
+        return sample()[1]
 
     with isolated():
         network = network_of(model, Categorical(), subset, output, examples)
@@ -125,7 +128,9 @@ def fit_for_bound(
     searched = start.provenance.searched(
         priors=choices, lams=2 * _MOST_DOUBLINGS * (_ROUNDS + 1) + 1
     )
-    provenance = replace(searched, prior_is_map=False, untrained=untrained)
+    provenance = replace(
+        searched.shaped(sample()[0].hashes), prior_is_map=False, untrained=untrained
+    )
     return replace(posterior, network=network, provenance=provenance)
 
 

@@ -13,8 +13,8 @@ from torch import Tensor
 from coldpac_utils.evaluation.own_metrics import Metrics, own_scores
 from coldpac_utils.evaluation.ranking import next_draws, resolved, ties
 from coldpac_utils.evaluation.scorer import Scorer, Scores, scores_of_outputs
+from coldpac_utils.likelihoods.interface import Likelihood
 from coldpac_utils.network.batches import Batches
-from coldpac_utils.network.likelihoods import Likelihood
 from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.progress import progress
 

@@ -9,25 +9,26 @@ import numpy as np
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
+from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
 from coldpac_utils.checks import limited
 from coldpac_utils.diagnosis.answer import answer
 from coldpac_utils.diagnosis.curves import PREDICTIVES, REACHABLE_LAMS, Curves, Score
-from coldpac_utils.evaluation.calibration import temperature_scaler
 from coldpac_utils.evaluation.own_metrics import checked_metrics
 from coldpac_utils.evaluation.scorer import on_features
 from coldpac_utils.guest import warn
+from coldpac_utils.likelihoods import likelihood_named
+from coldpac_utils.likelihoods.interface import Likelihood
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.batches.hashes import row_hashes
 from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.isolation import isolated
-from coldpac_utils.network.likelihoods import Gaussian
 from coldpac_utils.network.network import Output
 from coldpac_utils.network.subset import Subset
 from coldpac_utils.plots.sweep import plot_diagnosis
-from coldpac_utils.posteriors.fit import fit
+from coldpac_utils.posteriors.fit import fit, residual_variance
 from coldpac_utils.posteriors.posterior import LinearisedPosterior, Posterior
 from coldpac_utils.posteriors.problem import network_of
 from coldpac_utils.predictives.predict import check_options
@@ -113,11 +114,11 @@ def diagnose(
     halves = [
         h.sort().values for h in torch.randperm(len(given), generator=generator).tensor_split(2)
     ]
-    fits_noise = (
-        likelihood == "regression" and isinstance(noise_var, str) and noise_var == "residuals"
-    )
+    scoring = likelihood_named(likelihood)
+    fits_noise = scoring.noise_var and isinstance(noise_var, str) and noise_var == "residuals"
     if fits_noise:
-        noise_var = _held_out_noise(model, given.subset(halves[0]), subset, output, batch_size)
+        half = given.subset(halves[0])
+        noise_var = _held_out_noise(model, scoring, half, subset, output, batch_size)
     posterior = fit(
         model,
         train,
@@ -153,7 +154,7 @@ def diagnose(
         row for name, c in named.items() for row in _rows(name, c, choosing, baselines[c])
     )
     best = choosing.chosen()
-    provenance = posterior.provenance.searched(lams=REACHABLE_LAMS)
+    provenance = posterior.provenance.shaped(rows).searched(lams=REACHABLE_LAMS)
     if fits_noise and seen is not None:  # The evidence depends on the noise, and so on these rows.
         provenance = replace(provenance, tuned_on=np.append(seen, rows[halves[0].numpy()]))
     chosen = replace(posterior.at(best.lam, tempering=best.tempering), provenance=provenance)
@@ -161,37 +162,38 @@ def diagnose(
         chosen = LinearisedPosterior(**vars(chosen))
     of_grading = {"the MAP" if name == "MAP" else name: s for name, s in baselines[grading].items()}
     if fits_noise:
-        del of_grading["a refitted noise"]  # That is the MAP's own noise.
+        del of_grading[scoring.baseline_name]  # That is the MAP's own noise.
     found = Diagnosis(table, chosen, answer(choosing, grading, of_grading))
     print(found)
     return found
 
 
 def _held_out_noise(
-    model: nn.Module, rows: Batches, subset: Subset, output: Output | None, batch_size: int | None
+    model: nn.Module,
+    scoring: Likelihood,
+    rows: Batches,
+    subset: Subset,
+    output: Output | None,
+    batch_size: int | None,
 ) -> float:
     """A network fits some of its training rows' noise, so only other rows show all of it."""
     with isolated():
-        network = network_of(model, Gaussian(1.0), subset, output, lambda: rows)
-        batches = checked_examples(network, rows, "held_out")
-        residuals = network.on_all(batches, batch_size) - batches.y
-    if not 0 < (variance := float(residuals.cpu().double().square().mean())) < math.inf:
-        raise ValueError(
-            f"model has a mean squared error of {variance} on held_out, which cannot be its noise. "
-            "Scale the inputs as in training, or give noise_var as a number."
-        )
-    return variance
+        network = network_of(model, scoring, subset, output, lambda: rows)
+        return residual_variance(network, checked_examples(network, rows, "held_out"), batch_size)
 
 
 def _baselines(choosing: Curves, curves: Curves) -> dict[str, Score]:
     """The trained network as it is, and with one number refitted on the choosing rows."""
-    likelihood, outputs = choosing.posterior.network.likelihood, choosing.outputs.cpu().double()
-    if isinstance(likelihood, Gaussian):
-        noise = Gaussian(float((outputs - choosing.y.cpu()).square().mean()))
-        return {"MAP": curves.map, "a refitted noise": curves.of_one_network(noise, curves.outputs)}
-    temperature = temperature_scaler(outputs.softmax(1).numpy(), choosing.y.cpu().numpy())[1]
-    scaled = curves.of_one_network(likelihood, curves.outputs / temperature)
-    return {"MAP": curves.map, "temperature scaling": scaled}
+    likelihood, y = choosing.posterior.network.likelihood, choosing.y.cpu()
+    outputs = choosing.outputs.cpu().double()
+
+    def nll(log_factor: float) -> float:
+        refitted, scaled = likelihood.rescaled(outputs, math.exp(log_factor))
+        return -float(refitted.log_likelihood(scaled, y).mean())
+
+    factor = math.exp(minimize_scalar(nll, bounds=(-25, 25), options={"xatol": 1e-8}).x)
+    rescaled = curves.of_one_network(*likelihood.rescaled(curves.outputs, factor))
+    return {"MAP": curves.map, likelihood.baseline_name: rescaled}
 
 
 def _rows(

@@ -13,10 +13,11 @@ from scipy.linalg import hadamard
 from torch import Tensor
 
 from coldpac_utils.evaluation.metrics import BINS, calibration_gap
-from coldpac_utils.network.likelihoods import Categorical, Likelihood
+from coldpac_utils.likelihoods.interface import Likelihood
 from coldpac_utils.network.network import widened
 
 GROUPS = 16
+_MOST_FLOATS = 2**26  # The groups' sums hold no more than this, unless there are only two.
 
 
 class Estimate(NamedTuple):
@@ -41,14 +42,6 @@ def _from_draws(values: Tensor) -> Estimate:
     return Estimate(float(values.mean()), se)
 
 
-def _top(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """The best score and its first class, in (..., classes, examples). max() does not vectorise."""
-    best, classes = scores.amax(-2, keepdim=True), scores.shape[-2]
-    countdown = torch.arange(classes, 0, -1, dtype=scores.dtype, device=scores.device)[:, None]
-    marks = torch.eq(scores, best, out=torch.empty_like(scores)).mul_(countdown)
-    return best.squeeze(-2), classes - marks.amax(-2).long()
-
-
 def _gaps(confidence: Tensor, correct: Tensor) -> Tensor:
     """Each replicate's ECE. netcal gives the reported value, but is slow for dozens of them."""
     bins = (confidence * BINS).long().clamp(0, BINS - 1)
@@ -63,23 +56,18 @@ class Averages:
     weights, and with the examples last, reductions over few classes vectorise.
     """
 
-    def __init__(self, likelihood: Likelihood, y: Tensor, max_draws: int) -> None:
+    def __init__(self, likelihood: Likelihood, y: Tensor, max_draws: int, floats: int = 1) -> None:
         self.likelihood, self.y = likelihood, y
-        self.groups = min(GROUPS, 2 ** int(math.log2(max_draws)))
+        most = min(GROUPS, max_draws, max(2, _MOST_FLOATS // floats))
+        self.groups = 2 ** int(math.log2(most))
         self.draws = 0
         self._gibbs: list[Tensor] = []
 
     def add(self, outputs: Tensor) -> None:
         """`outputs` must fit in the groups that are left in this round."""
-        if isinstance(self.likelihood, Categorical):
-            log_p = outputs.log_softmax(2)
-            log_likelihood = log_p.gather(2, self.y.expand(*outputs.shape[:2], 1, -1))[:, :, 0]
-            loss = (_top(log_p)[1] != self.y).to(outputs.dtype)
-            values = outputs.softmax(2)  # Taking exp of log_p is slow where it underflows.
-        else:
-            values = outputs - self.y.T
-            loss = values.square().sum(2) if values.shape[2] > 1 else values[:, :, 0].square()
-            log_likelihood = self.likelihood.log_density(loss, outputs.shape[2])
+        values = self.likelihood.averaged(outputs, self.y)
+        log_likelihood = self.likelihood.log_likelihoods(outputs, self.y)
+        loss, _ = self.likelihood.errors(values, self.y)
         self._gibbs.append(torch.stack([-log_likelihood.mean((1, 2)), loss.mean((1, 2))]))
         if (networks := outputs.shape[1]) > 1:
             values, log_likelihood = (
@@ -90,7 +78,7 @@ class Averages:
             values, log_likelihood = values[:, 0], log_likelihood[:, 0]
         if self.draws == 0:
             self._sums = values.new_zeros(self.groups, *values.shape[1:])
-            self._log_sums = log_likelihood.new_full((self.groups, len(self.y)), -math.inf)
+            self._log_sums = log_likelihood.new_full((self.groups, values.shape[-1]), -math.inf)
         start = self.draws % self.groups
         groups = slice(start, start + len(outputs))
         self._sums[groups] += values
@@ -103,8 +91,9 @@ class Averages:
         return self._sums.sum(0).T / self.draws
 
     def example_nlls(self) -> Tensor:
-        """Each example's NLL under the model average."""
-        return math.log(self.draws) - widened(self._log_sums).logsumexp(0)
+        """Each example's share of the model average's NLL, so that their mean is that NLL."""
+        terms = math.log(self.draws) - widened(self._log_sums).logsumexp(0)
+        return self.likelihood.by_example(terms, self.y) * (len(self.y) / len(terms))
 
     def by_draw(self) -> Tensor:
         """Two rows: each draw's own NLL, and its 0-1 or squared error."""
@@ -133,23 +122,19 @@ class Averages:
             "nll": _from_replicates(self._nll(members, counts)),
             "gibbs_nll": _from_draws(gibbs_nll),
         }
-        sums = self._sums[: members.shape[1]]
-        shares = members / counts[:, None]
-        if isinstance(self.likelihood, Categorical):
-            averages = ((row @ sums.flatten(1)).view_as(sums[0]) for row in shares)
-            tops = list(map(_top, averages))
-            confidence = torch.stack([value for value, _ in tops]).cpu().double()
-            correct = torch.stack([label == self.y for _, label in tops]).cpu()
-            found["error"] = _from_replicates(1 - correct.double().mean(1))
-            found["gibbs_error"] = _from_draws(gibbs_loss)
-            if with_ece and math.isfinite(found["nll"].value):
-                value = calibration_gap(confidence[0].numpy(), correct[0].numpy())
-                found["ece"] = _from_replicates(_gaps(confidence, correct))._replace(value=value)
-        else:
-            residuals = widened(sums.flatten(1))
-            shares, gram = shares.to(residuals), residuals @ residuals.T / residuals.shape[1]
-            found["rmse"] = _from_replicates((shares @ gram * shares).sum(1).clamp_min(0).sqrt())
-            mse = _from_draws(gibbs_loss / self.y.shape[1])
-            rmse = math.sqrt(mse.value)
-            found["gibbs_rmse"] = Estimate(rmse, mse.se / (2 * rmse) if rmse else 0.0)
+        sums, shares = self._sums[: members.shape[1]], members / counts[:, None]
+        averages = ((row @ sums.flatten(1)).view_as(sums[0]) for row in shares)
+        each = [self.likelihood.errors(average, self.y) for average in averages]
+        errors = torch.stack([error for error, _ in each]).cpu().double()
+        name, power = self.likelihood.error_name, self.likelihood.error_power
+        found[name] = _from_replicates(errors.mean(1) ** power)
+        mean, se, _ = _from_draws(gibbs_loss)
+        found[f"gibbs_{name}"] = Estimate(
+            mean**power, power * se * mean ** (power - 1) if mean else se
+        )
+        confidences = [confidence for _, confidence in each if confidence is not None]
+        if with_ece and confidences and math.isfinite(found["nll"].value):
+            confidence, correct = torch.stack(confidences).cpu().double(), errors == 0
+            value = calibration_gap(confidence[0].numpy(), correct[0].numpy())
+            found["ece"] = _from_replicates(_gaps(confidence, correct))._replace(value=value)
         return found

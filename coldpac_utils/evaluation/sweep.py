@@ -1,5 +1,6 @@
 """A posterior's metrics across temperatures."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any
@@ -7,14 +8,15 @@ from typing import Any
 import pandas as pd
 
 from coldpac_utils.checks import limited, one_of, positive, positive_grid, whole
-from coldpac_utils.evaluation.of_samples import sweep_samples
-from coldpac_utils.evaluation.own_metrics import checked_metrics, own_scores
+from coldpac_utils.evaluation.chains import score_chains
+from coldpac_utils.evaluation.own_metrics import Metrics, checked_metrics, own_scores
 from coldpac_utils.evaluation.ranking import next_draws, outdrawn, resolved
 from coldpac_utils.evaluation.scorer import Scorer, is_within, on_features, scores_of_outputs
 from coldpac_utils.guest import warn
 from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.isolation import isolated
+from coldpac_utils.posteriors.chains.mixing import warn_unless_mixed
 from coldpac_utils.posteriors.chains.samples import Samples
 from coldpac_utils.posteriors.posterior import Posterior, require_posterior
 from coldpac_utils.predictives.cpu.two_threads import overlapped
@@ -76,7 +78,7 @@ def sweep(
     batch_size, own = check_options(predictive, batch_size), checked_metrics(metrics)
     if isinstance(posterior, Samples):
         _refuse_options(posterior, draws, predictive, precision, tempering)
-        return sweep_samples(posterior, data, lams, tolerance, batch_size, own)
+        return _of_samples(posterior, data, lams, tolerance, batch_size, own)
     require_posterior(posterior)
     automatic = isinstance(draws, str) and draws == "auto"
     limit = _MOST_DRAWS if max_draws is None else limited("max_draws", max_draws, "draws")
@@ -94,7 +96,7 @@ def sweep(
         stop_at = tolerance if automatic and not more else None
         scores = scorer.score(tempered := gaussian.at(lam), more or first, seed, stop_at)
         if not scores.finite:
-            raise overflow_error(lam)
+            raise overflow_error(f"At lam={lam:g}: ")
         row = {"lam": lam, "draws": scores.draws, "kl": tempered.kl()}
         row |= scores.metrics() | own_scores(own, scores, batches.y)
         if automatic:
@@ -141,6 +143,30 @@ def sweep(
             'Raise max_draws, or use predictive="linearised".'
         )
     return table.assign(resolved=settled)
+
+
+def _of_samples(
+    samples: Samples,
+    data: Any,
+    lams: list[float],
+    tolerance: float,
+    batch_size: int | None,
+    own: Metrics,
+) -> pd.DataFrame:
+    lams, rows = [samples.at(lam).lam for lam in lams], []
+    with isolated():
+        batches = checked_examples(samples.network, Reading.of(data, "data").kept())
+        if not any(draws.also for draws in samples.by_lam.values()):
+            samples, batches = on_features(samples, batches, batch_size)
+        for lam in progress(lams, "sweep", "λ"):
+            scorer = Scorer(samples.at(lam), batches, batch_size=batch_size, keep_moments=bool(own))
+            scores, more = score_chains(scorer, samples.at(lam), batches.y)
+            if not scores.finite:
+                raise overflow_error(f"At lam={lam:g}: ")
+            row = {"lam": lam, "draws": scores.draws, "kl": math.nan} | scores.metrics()
+            rows.append(row | own_scores(own, scores, batches.y) | more)
+    warn_unless_mixed(table := pd.DataFrame(rows))
+    return table.assign(resolved=resolved(table, batches.y, tolerance))
 
 
 def _refuse_options(

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from coldpac_utils.likelihoods import checked_targets, suited_to
 from coldpac_utils.network.batches import Batches, first_rows
 from coldpac_utils.network.batches.inputs import Arguments, Bundle, Inputs, mapped, parts_of
 from coldpac_utils.network.batches.mates import batched_and_alone
-from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.network.network import Network
+from coldpac_utils.network.next_tokens import aligned_labels
+from coldpac_utils.network.prepared import form_of
 from coldpac_utils.network.state import held_tensors, listed
 from coldpac_utils.network.unfused import Unfused
 
@@ -44,14 +46,18 @@ def check_weights(network: Network) -> None:
 
 def checked_examples(network: Network, batches: Batches, argument: str = "data") -> Batches:
     """Check the examples against the model, and serve them in its form, on its device."""
-    convert, outputs = _accepted(network, batches, argument)
-    return batches.converted(convert, network.likelihood.targets(batches.y, outputs, argument))
+    convert = _accepted(network, batches, argument)
+    with network.borrowed() as working:
+        outputs = working.called(convert(first_rows(batches.probe, 2)))
+    y = aligned_labels(network.model, batches) if network.likelihood.by_position else batches.y
+    return batches.converted(convert, checked_targets(network.likelihood, y, outputs, argument))
 
 
 def checked_inputs(network: Network, batches: Batches, argument: str) -> Batches:
     """The same for examples whose targets do not matter."""
-    convert, outputs = _accepted(network, batches, argument)
-    return batches.converted(convert, outputs.new_empty(len(batches), 0))
+    convert = _accepted(network, batches, argument)
+    device = convert(batches.probe[:1]).device
+    return batches.converted(convert, torch.empty(len(batches), 0, device=device))
 
 
 def _as_tensor_for(weight: Tensor, dtype: torch.dtype, column: bool, x: Any) -> Inputs:
@@ -75,11 +81,20 @@ def _forms(x: Inputs, weight: Tensor) -> Iterator[Callable[[Inputs], Inputs]]:
     )
 
 
-def _accepted(
-    template: Network, batches: Batches, argument: str
-) -> tuple[Callable[[Inputs], Inputs], Tensor]:
-    """The first conversion of the inputs that the model takes, and the outputs of a few of them."""
-    network, x = template.holding(), batches.probe
+def _accepted(template: Network, batches: Batches, argument: str) -> Callable[[Inputs], Inputs]:
+    """The conversion of these inputs that the model takes. It is found once for each form."""
+    known, key = template.prepared.by_form, ("conversion", form_of(batches.probe))
+    if key not in known:
+        with template.borrowed(template.flat_weights()) as network:
+            known[key] = _conversion(template, network, batches.probe, argument)
+    _check_padding_is_ignored(template, batches, known[key], argument)
+    return known[key]  # type: ignore[no-any-return]
+
+
+def _conversion(
+    template: Network, network: Network, x: Inputs, argument: str
+) -> Callable[[Inputs], Inputs]:
+    """The first one that `network` takes. `template` learns how its copy behaves."""
     failures: dict[str, Exception] = {}
     for convert in _forms(x, next(iter(network.weights().values()))):
         try:
@@ -87,7 +102,8 @@ def _accepted(
         except (*REJECTIONS, KeyError, AttributeError) as error:
             failures.setdefault(f"{type(error).__name__}: {error}", error)
             continue
-        _check_outputs(network, outputs)
+        _check_outputs(outputs)
+        template.likelihood = network.likelihood = suited_to(template.likelihood, outputs)
         if "behaviour" not in template.probed:  # A loaded posterior comes without data.
             rows = convert(first_rows(x, 16))
             check_examples_are_independent(network, rows)
@@ -96,9 +112,7 @@ def _accepted(
             template.needs_two_rows = not _takes_a_lone_row(network, rows)
             template.no_rows = rows[:0].clone()
             template.probed.add("behaviour")
-        outputs = network(convert(first_rows(x, 2)))
-        _check_padding_is_ignored(network, batches, convert, argument)
-        return convert, outputs
+        return convert
     shapes = " and ".join(str(tuple(part.shape[1:])) for part in parts_of(x))
     call = "x" if isinstance(x, Tensor) else ", ".join(f"{n}=…" for n in x.call.names) or "*x"
     then = "" if network.output is None else ", and then output is called on the result,"
@@ -109,7 +123,7 @@ def _accepted(
     ) from next(iter(failures.values()))
 
 
-def _check_outputs(network: Network, outputs: Any) -> None:
+def _check_outputs(outputs: Any) -> None:
     if not isinstance(outputs, Tensor) or outputs.ndim == 0 or len(outputs) != 3:
         found = f"a {type(outputs).__name__}"
         if isinstance(outputs, Tensor):
@@ -122,11 +136,6 @@ def _check_outputs(network: Network, outputs: Any) -> None:
         raise ValueError(
             f"model returns {outputs.dtype} values. Return its real logits or predictions, before "
             "any argmax or threshold."
-        )
-    if isinstance(network.likelihood, Categorical) and sum(s > 1 for s in outputs.shape[1:]) > 1:
-        raise ValueError(
-            f"model returns {tuple(outputs.shape[1:])} values per example, but classification "
-            "needs one vector of logits. Pool or select the position to classify."
         )
 
 
@@ -161,24 +170,27 @@ def check_examples_are_independent(network: Network, rows: Inputs) -> None:
 
 
 def _check_padding_is_ignored(
-    network: Network, batches: Batches, convert: Callable[[Inputs], Inputs], argument: str
+    template: Network, batches: Batches, convert: Callable[[Inputs], Inputs], argument: str
 ) -> None:
     """All data are tried, since a model may ignore padding on one side and not on the other."""
     if not (pairs := list(batched_and_alone(batches))):
         return
-    network.hold(network.other_weights())  # A head that starts at zero would hide any change.
-    for batched, alone in pairs:
-        try:
-            expected = network(convert(alone))
-        except Exception:  # The user's code may need a longer row, and fail in any way.
-            continue
-        if not agree(network(convert(batched)), expected):
-            raise ValueError(
-                "The model's output for an example changes with the others in its batch, or with "
-                f"its padding: {argument} pads or transforms them together. Let the model ignore "
-                "padding (GPT-2 needs position_ids if padded on the left), and let collate_fn "
-                "treat each row on its own."
-            )
+    # A head that starts at zero would hide any change.
+    with template.borrowed(template.other_weights()) as network:
+        for batched, alone in pairs:
+            try:
+                expected = network(convert(alone))
+            except Exception:  # The user's code may need a longer row, and fail in any way.
+                continue
+            # Outputs for each position have the padding's at one end.
+            found, width = network(convert(batched)), expected.shape[1]
+            if not (agree(found[:, :width], expected) or agree(found[:, -width:], expected)):
+                raise ValueError(
+                    "The model's output for an example changes with the others in its batch, or "
+                    f"with its padding: {argument} pads or transforms them together. Let the model "
+                    "ignore padding (GPT-2 needs position_ids if padded on the left), and let "
+                    "collate_fn treat each row on its own."
+                )
 
 
 def _takes_a_lone_row(network: Network, rows: Inputs) -> bool:
@@ -225,7 +237,7 @@ def _check_weights_can_be_replaced(network: Network, rows: Inputs) -> None:
 
 def _check_logits(network: Network, rows: Inputs) -> None:
     outputs = network(rows)
-    if not (isinstance(network.likelihood, Categorical) and _within_unit_interval(outputs)):
+    if not (network.likelihood.takes_logits and _within_unit_interval(outputs)):
         return
     # Logits can lie in [0, 1] by chance, but not for weights far off in both directions.
     weights = network.weights()
@@ -233,7 +245,7 @@ def _check_logits(network: Network, rows: Inputs) -> None:
     seen = torch.cat([outputs, *(network.called_with(each, rows) for each in wild)])
     if _within_unit_interval(seen) and seen.any():
         raise ValueError(
-            "model returns probabilities, but classification needs logits. Remove its final "
+            "model returns probabilities, but this likelihood needs logits. Remove its final "
             "softmax or sigmoid."
         )
 

@@ -142,6 +142,12 @@ def _confirm(found: list[Tensor], last_row: list[Tensor]) -> None:
             raise RuntimeError("vmap does not give the gradients of a plain backward pass")
 
 
+def first_directions(network: Network, batches: Batches, directions: Directions) -> Tensor:
+    """Those of the first example, to show their size."""
+    x, _ = next(batches.split(2))
+    return directions(network(first_rows(x, 2))[:1], slice(0, 1))
+
+
 def gradient_batch_size(network: Network, x: Inputs, directions: int, dense_weights: int) -> int:
     """As many rows as keep the widest gradient near the cache, and all of them within memory."""
     sizes, budget = network.activations(x), working_floats(x.device) // directions
@@ -166,7 +172,7 @@ def each_batch(
     others = [name for name in names if name not in covered]
     if batch_size is None:
         weights, x = network.weights(), first_rows(batches.probe, 2)
-        count = directions(network(x)[:1], slice(0, 1)).shape[1]
+        count = first_directions(network, batches, directions).shape[1]
         batch_size = gradient_batch_size(network, x, count, sum(weights[n].numel() for n in others))
     general, rows = _vectorised, slice(0, 0)
     batch_size = network.without_lone_row(batch_size, len(batches))

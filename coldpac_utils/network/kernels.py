@@ -26,9 +26,18 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = F
     return outputs.relu_() if relu else outputs
 
 
-def joined(parts: list[Tensor]) -> Tensor:
-    """torch.cat, without its copy of a single part."""
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
+def _lengthened(part: Tensor, width: int, value: float = 0) -> Tensor:
+    if part.ndim < 2 or part.shape[1] >= width:
+        return part
+    return functional.pad(part, (*[0, 0] * (part.ndim - 2), 0, width - part.shape[1]), value=value)
+
+
+def joined(parts: Sequence[Tensor], padding: float = 0) -> Tensor:
+    """torch.cat, which pads the rows of shorter batches, and does not copy a single part."""
+    width = max(part.shape[1] if part.ndim > 1 else 0 for part in parts)
+    return (
+        parts[0] if len(parts) == 1 else torch.cat([_lengthened(p, width, padding) for p in parts])
+    )
 
 
 def collected(batches: Iterable[Sequence[Tensor]], rows: int) -> list[Tensor]:
@@ -41,8 +50,10 @@ def collected(batches: Iterable[Sequence[Tensor]], rows: int) -> list[Tensor]:
     start = 0
     for parts in batches:
         wholes = wholes or [part.new_empty(rows, *part.shape[1:]) for part in parts]
-        for whole, part in zip(wholes, parts, strict=True):
-            whole[start : start + len(part)] = part
+        for at, part in enumerate(parts):
+            width = max(part.shape[1], wholes[at].shape[1]) if part.ndim > 1 else 0
+            wholes[at] = _lengthened(wholes[at], width)
+            wholes[at][start : start + len(part)] = _lengthened(part, width)
         start += len(parts[0])
     assert start == rows
     return wholes

@@ -1,19 +1,22 @@
 """A private copy of the user's model, with outputs of one shape."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from coldpac_utils.likelihoods.interface import Likelihood
 from coldpac_utils.network.batches import Batches, first_rows, with_progress
 from coldpac_utils.network.batches.inputs import Inputs, call_model, row_size
 from coldpac_utils.network.copying import private_copy
 from coldpac_utils.network.kernels import CACHE_FLOATS, collected
-from coldpac_utils.network.likelihoods import Categorical, Likelihood
+from coldpac_utils.network.prepared import Prepared
 from coldpac_utils.network.state import registered
 
 ACCELERATOR_FLOATS = 2**27
+_MOST_FLOATS = 2**26  # A language model's logits for 32 rows can be far more than this.
 Output = Callable[[Any], Tensor]
 
 
@@ -34,8 +37,8 @@ def flatten(tensors: Iterable[Tensor]) -> Tensor:
 class Network(nn.Module):
     """Maps a batch to (examples, width). `names` are the parameters that are random.
 
-    A posterior's own network is a template that is never run: each call runs a copy from
-    `holding`. So threads can share a posterior, and no forward pass can leave anything in it.
+    A posterior's own network is a template that is never run: each call runs a copy, from
+    `holding` or `borrowed`. So threads can share a posterior, and no pass can leave anything in it.
 
     Attributes:
         output: The user's function that picks the predictions from what the model returns.
@@ -60,12 +63,15 @@ class Network(nn.Module):
         self.names = tuple(names)
         self.probed: set[str] = set()
         self.needs_two_rows = False
+        self.prepared = Prepared()
         self.no_rows: Inputs | None = None
 
     def called(self, x: Inputs) -> Any:
         """The model's predictions, in its own shape."""
         # The clone protects the data from a model that works in place on its input.
-        result = call_model(self.model, x.clone())
+        return self.picked(call_model(self.model, x.clone()))
+
+    def picked(self, result: Any) -> Any:
         if self.output is not None:
             return self.output(result)
         if isinstance(result, Mapping):
@@ -75,12 +81,7 @@ class Network(nn.Module):
     def forward(self, x: Inputs) -> Tensor:
         if self.needs_two_rows and len(x) == 1:
             return self.forward(first_rows(x, 2))[:1]
-        outputs = self.called(x).reshape(len(x), -1)
-        if outputs.requires_grad and not torch.is_grad_enabled():
-            outputs = outputs.clone()  # This drops the graph of a model that makes its own.
-        if outputs.shape[1] == 1 and isinstance(self.likelihood, Categorical):
-            return nn.functional.pad(outputs, (1, 0))  # One logit z means the logits (0, z).
-        return outputs
+        return self.likelihood.flattened(self.called(x))
 
     def on_all(self, batches: Batches, batch_size: int | None = None) -> Tensor:
         """The outputs for every example."""
@@ -90,7 +91,12 @@ class Network(nn.Module):
 
     def weights(self) -> dict[str, Tensor]:
         parameters = dict(self.model.named_parameters())
-        return {name: parameters[name] for name in self.names}
+        return {
+            n: parameters[n] if n in parameters else self.model.get_buffer(n) for n in self.names
+        }
+
+    def flat_weights(self) -> Tensor:
+        return flatten(self.weights().values())
 
     def unflatten(self, flat: Tensor) -> dict[str, Tensor]:
         """Split (..., d) into a tensor per parameter."""
@@ -123,6 +129,22 @@ class Network(nn.Module):
         if flat is not None:
             twin.hold(flat)
         return twin
+
+    @contextmanager
+    def borrowed(self, flat: Tensor | None = None) -> Iterator["Network"]:
+        """A copy that later calls will use again, so the caller may change only its random weights.
+
+        Without `flat`, those may have any values.
+        """
+        twin = None
+        with suppress(IndexError):
+            twin = self.prepared.idle.pop()
+        twin = self.holding() if twin is None else twin
+        twin.likelihood, twin.needs_two_rows = self.likelihood, self.needs_two_rows
+        if flat is not None:
+            twin.hold(flat)
+        yield twin
+        self.prepared.idle.append(twin)  # After an error the copy may be spoilt, and is dropped.
 
     def random_direction(self, seed: int = 0) -> Tensor:
         """Noise for every random weight, as large as that parameter's typical entry."""
@@ -170,7 +192,8 @@ class Network(nn.Module):
 
     def batch_size(self, x: Inputs) -> int:
         """A batch that suits forward passes. Under 32 rows, overheads outweigh the cache."""
-        return max(32, working_floats(x.device) // max(self.activations(x)))
+        widest = max(self.activations(x))
+        return max(min(32, max(2, _MOST_FLOATS // widest)), working_floats(x.device) // widest)
 
     def without_lone_row(self, batch_size: int, examples: int) -> int:
         """The least batch size from this one up that leaves no lone row, if the model minds.

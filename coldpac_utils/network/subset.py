@@ -14,6 +14,7 @@ from coldpac_utils.network.network import Network
 from coldpac_utils.network.state import differing, held_tensors, listed
 
 LAST_LAYER = "last_layer"
+_COMPARED_ROWS = 4
 _UNMERGE = "Unmerge any adapters (unmerge_adapter() in peft, merge_weights=False in loralib)"
 Subset = str | Iterable[str] | None
 
@@ -93,11 +94,10 @@ def check_draws_reach_the_output(template: Network, batches: Batches) -> None:
             f"draws would not move it. {_UNMERGE}, or turn off such caching."
         )
     # Some rows may take another branch, and rounding may hide a small move of the weights.
-    own = template.holding()
-    for factor in (1, 1000):
-        drawn.hold(factor * weights)
-        for x, _ in batches.split(32):
-            if not torch.equal(drawn(x), own(x)):
+    with template.borrowed(template.flat_weights()) as own:
+        for factor in (1, 1000):
+            drawn.hold(factor * weights)
+            if any(not torch.equal(drawn(x), own(x)) for x, _ in batches.split(_COMPARED_ROWS)):
                 return
     raise ValueError(
         f"The model's output never reads its random weights ({listed(template.names)}), so the "

@@ -42,15 +42,15 @@ def _multi_head_attention(*args: Any, **kwargs: Any) -> Any:
 
 
 def _lstm_cell(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    admit, keep, news, show = (from_input + from_hidden).chunk(4, -1)
-    cell = keep.sigmoid() * state[1] + admit.sigmoid() * news.tanh()
-    return show.sigmoid() * cell.tanh(), cell
+    input_gate, forget_gate, cell_gate, output_gate = (from_input + from_hidden).chunk(4, -1)
+    cell = forget_gate.sigmoid() * state[1] + input_gate.sigmoid() * cell_gate.tanh()
+    return output_gate.sigmoid() * cell.tanh(), cell
 
 
 def _gru_cell(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    (reset, keep, news), hidden = from_input.chunk(3, -1), from_hidden.chunk(3, -1)
-    news = (news + (reset + hidden[0]).sigmoid() * hidden[2]).tanh()
-    return (news + (keep + hidden[1]).sigmoid() * (state[0] - news),)
+    (reset, update, new), hidden = from_input.chunk(3, -1), from_hidden.chunk(3, -1)
+    new = (new + (reset + hidden[0]).sigmoid() * hidden[2]).tanh()
+    return (new + (update + hidden[1]).sigmoid() * (state[0] - new),)
 
 
 _CELLS = {
@@ -121,10 +121,22 @@ class Unfused(TorchFunctionMode):
             return _PLAIN.get(func, func)(*args, **(kwargs or {}))
 
 
-class Transformable(Unfused):
+class KeepsData(TorchFunctionMode):
     """For use inside `torch.func`, whose tensors crash the interpreter if they outlive it."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func == Tensor.data.__set__:  # type: ignore[attr-defined]
-            raise RuntimeError("torch.func cannot follow an assignment to a tensor's .data")
+        _refuse_setting_data(func)
+        return func(*args, **(kwargs or {}))
+
+
+class Transformable(Unfused):
+    """Both `Unfused` and `KeepsData`."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        _refuse_setting_data(func)
         return super().__torch_function__(func, types, args, kwargs)
+
+
+def _refuse_setting_data(func: Any) -> None:
+    if func == Tensor.data.__set__:  # type: ignore[attr-defined]
+        raise RuntimeError("torch.func cannot follow an assignment to a tensor's .data")

@@ -3,7 +3,6 @@
 from coldpac_utils.guest import warn
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.batches.inputs import Inputs
-from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.network.network import Network
 
 _PRODUCTS_A_SECOND = {"cpu": 2e10, "other": 2e12}  # roughly, for a laptop and for one GPU
@@ -25,14 +24,14 @@ def _products(network: Network, x: Inputs, structure: str) -> int:
 def warn_if_slow(
     network: Network, batches: Batches, structure: str, mc_samples: int | None
 ) -> None:
-    x, classifies = batches.probe, isinstance(network.likelihood, Categorical)
-    passes = mc_samples or network.width(x) - classifies
+    x = batches.probe
+    passes = mc_samples or network.likelihood.rank(network.width(x))
     rate = _PRODUCTS_A_SECOND["cpu" if x.is_cpu else "other"]
     seconds = len(batches) * passes * _products(network, x, structure) / rate
     if seconds < _PATIENCE:
         return
     cure = "Fewer rows, or a smaller subset of the weights, would shorten it."
-    if classifies and passes > 1:
+    if passes > 1:
         cure = f"With mc_samples=1 it would estimate the curvature about {passes:,} times sooner."
     warn(
         f"This fit will be slow, very roughly {seconds / 60:,.0f} minutes: it takes {passes:,} "

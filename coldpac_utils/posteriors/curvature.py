@@ -1,5 +1,6 @@
 """The Gauss–Newton matrix Σᵢ Jᵢᵀ Hᵢ Jᵢ, reduced to each structure's blocks."""
 
+import math
 from functools import reduce
 from typing import Any
 
@@ -10,7 +11,6 @@ from coldpac_utils.guest import warn
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.gradients import Directions, Factored, Gradient, densely, each_batch
 from coldpac_utils.network.layers import Layers, with_exact_layers
-from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.network.network import Network, flatten, widened
 from coldpac_utils.network.state import listed
 from coldpac_utils.posteriors.kronecker import factor_width, kronecker_factors, widest_factor
@@ -49,13 +49,18 @@ def _gram_product(gradient: Factored) -> Tensor:
 def _directions(
     network: Network, batches: Batches, mc_samples: int | None, seed: int
 ) -> Directions:
-    likelihood = network.likelihood
-    if mc_samples is None or not isinstance(likelihood, Categorical):
-        return lambda outputs, rows: likelihood.hessian_root(outputs)
+    likelihood, y = network.likelihood, batches.y
+    if mc_samples is None:
+        return lambda outputs, rows: likelihood.hessian_root(outputs, y[rows])
     # They are drawn for all rows at once, so that the labels do not depend on the batches.
-    uniforms = torch.rand(len(batches), mc_samples, generator=stream(seed, "curvature"))
+    uniforms = torch.rand(len(y), mc_samples, y[0].numel(), generator=stream(seed, "curvature"))
     uniforms = uniforms.to(batches.probe.device)
-    return lambda outputs, rows: likelihood.sampled_root(outputs, uniforms[rows].to(outputs))
+
+    def sampled(outputs: Tensor, rows: slice) -> Tensor:
+        slopes = likelihood.sampled_root(outputs, y[rows], uniforms[rows].to(outputs))
+        return slopes / math.sqrt(mc_samples)
+
+    return sampled
 
 
 def _kronecker_block(factors: list[Tensor], like: Tensor, rotate_rows: bool) -> dict[str, Any]:

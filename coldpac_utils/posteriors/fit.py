@@ -1,5 +1,6 @@
 """From a trained model and data to a posterior."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
@@ -9,11 +10,11 @@ import numpy as np
 from torch import Tensor, nn
 
 from coldpac_utils.checks import limited, one_of, positive, whole
-from coldpac_utils.network.batches import Batches
+from coldpac_utils.likelihoods import likelihood_named
+from coldpac_utils.network.batches import Batches, with_progress
 from coldpac_utils.network.batches.hashes import row_hashes
 from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.isolation import isolated
-from coldpac_utils.network.likelihoods import Gaussian, likelihood_named
 from coldpac_utils.network.network import Network, flatten
 from coldpac_utils.posteriors.cost import warn_if_slow
 from coldpac_utils.posteriors.curvature import STRUCTURES, fit_blocks
@@ -47,7 +48,8 @@ def fit(
         model: Returns logits (a single one means two classes) or real predictions.
         data: An (x, y) pair, a mapping with ``"labels"``, or a Dataset or DataLoader of either. An
             x that is a tuple is passed to the model by position, and a mapping by keyword.
-        likelihood: ``"classification"``, or ``"regression"`` with variance `noise_var`.
+        likelihood: ``"classification"``, ``"multilabel"``, ``"heteroscedastic"``, or
+            ``"regression"`` with variance `noise_var`. See :ref:`the likelihoods <own-likelihoods>`.
         structure: ``"isotropic"``, ``"diagonal"``, ``"kfac"`` or ``"block"``. The last two
             give a diagonal block to any parameter that has no Kronecker factors.
         prior_var: The prior's variance for each weight: a number, a mapping from parameter names
@@ -58,7 +60,8 @@ def fit(
         noise_var: The variance of a regression's targets around the model's output: a number, or
             ``"residuals"`` for the mean squared error on `data`.
         mc_samples: Estimate the curvature from this many labels per example, drawn from the
-            model. It takes that many backward passes, not one per class. Only for classification.
+            model. It takes that many backward passes, not one per class. Where a label for
+            each position would take over 256 passes, the default is 1.
         seed: Fixes the labels that `mc_samples` draws.
         batch_size: Rows per pass, by default chosen to fit the device.
         subset: The weights that are random: ``"last_layer"``, or patterns of parameter names
@@ -73,52 +76,47 @@ def fit(
     >>> posterior.curvature_trace()  # 1² + 2²
     5.0
     """
-    one_of("likelihood", likelihood, ("classification", "regression"))
     one_of("structure", structure, STRUCTURES)
     if mc_samples is not None:
         mc_samples = limited("mc_samples", mc_samples)
-        if likelihood == "regression":
-            raise ValueError("mc_samples is for classification; leave it out for regression.")
     if batch_size is not None:
         batch_size = whole("batch_size", batch_size)
     fits_noise = isinstance(noise_var, str) and noise_var == "residuals"
     variance = 1.0 if fits_noise else positive('noise_var, if not "residuals",', noise_var)  # type: ignore[arg-type]
-    hashes: list[np.ndarray] = []
-
-    @cache
-    def examples() -> Batches:
-        tunes = isinstance(prior_var, str)
-        return Reading.of(data, "data").kept(
-            lambda x, _: hashes.append(row_hashes(x)) if tunes else None
-        )
+    scoring, hashes = likelihood_named(likelihood, variance), list[np.ndarray]()
+    examples = cache(
+        lambda: Reading.of(data, "data").kept(lambda x, _: hashes.append(row_hashes(x)))
+    )
 
     with isolated():
-        network = network_of(
-            model, likelihood_named(likelihood, variance), subset, output, examples
-        )
+        network = network_of(model, scoring, subset, output, examples)
         if isinstance(prior_var, str):
             one_of("prior_var, if not a number,", prior_var, ("evidence",))
         else:
             variances_by_name(prior_var, network.names)
         problem = Problem.of(model, network, examples, prior_mean, batch_size)
-        if fits_noise and likelihood == "regression":
-            network.likelihood = problem.short.likelihood = _fitted_noise(problem, batch_size)
-        posterior = replace(
-            fitted(problem, structure, mc_samples, seed, batch_size), network=network
-        )
+        if fits_noise and scoring.noise_var is not None:
+            noise = residual_variance(problem.short, problem.batches, batch_size)
+            network.likelihood = problem.short.likelihood = scoring.with_noise(noise)
+        mc_samples = mc_samples or network.likelihood.default_mc_samples(problem.batches.y)
+        posterior = fitted(problem, structure, mc_samples, seed, batch_size)
+    rows = np.concatenate(hashes)
+    posterior = replace(posterior, network=network, provenance=problem.provenance.shaped(rows))
     if not isinstance(prior_var, str):
         return posterior.at(1.0, prior_var=prior_var)
     tuned = posterior.at(1.0, prior_var=evidence_optimal_variance(posterior))
-    return replace(tuned, provenance=replace(problem.provenance, tuned_on=np.concatenate(hashes)))
+    return replace(tuned, provenance=replace(tuned.provenance, tuned_on=rows))
 
 
-def _fitted_noise(problem: Problem, batch_size: int | None) -> Gaussian:
-    residuals = problem.short.holding().on_all(problem.batches, batch_size) - problem.batches.y
-    if (variance := float(residuals.cpu().double().square().mean())) == 0:
+def residual_variance(template: Network, batches: Batches, batch_size: int | None) -> float:
+    with template.borrowed(template.flat_weights()) as network:
+        residuals = network.on_all(batches, batch_size) - batches.y
+    if not 0 < (variance := float(residuals.cpu().double().square().mean())) < math.inf:
         raise ValueError(
-            "model fits data exactly, which leaves no noise. Give noise_var as a number."
+            f"model has a mean squared error of {variance}, which cannot be its noise. Scale the "
+            "inputs as in training, or give noise_var as a number."
         )
-    return Gaussian(variance)
+    return variance
 
 
 def fitted(
@@ -155,10 +153,12 @@ def rescaled(posterior: Posterior, factor: float) -> Posterior:
 
 
 def _summed_nll(network: Network, batches: Batches, batch_size: int | None) -> float:
-    outputs = network.on_all(batches, batch_size)
-    if not outputs.isfinite().all():
-        raise ValueError(
-            "model gives NaN or infinite outputs on data. Scale the inputs as in training, and "
-            "check its BatchNorm statistics."
-        )
-    return -float(network.likelihood.log_likelihood(outputs, batches.y).cpu().double().sum())
+    total = 0.0
+    for x, y in with_progress(batches, batch_size or network.batch_size(batches.probe), "outputs"):
+        if not (outputs := network(x)).isfinite().all():
+            raise ValueError(
+                "model gives NaN or infinite outputs on data. Scale the inputs as in training, and "
+                "check its BatchNorm statistics."
+            )
+        total -= float(network.likelihood.log_likelihood(outputs, y).cpu().double().sum())
+    return total

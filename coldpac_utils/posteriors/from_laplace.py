@@ -8,10 +8,12 @@ from torch import Tensor, nn
 
 from coldpac_utils.checks import positive
 from coldpac_utils.guest import import_quietly, package_of, warn
+from coldpac_utils.likelihoods.categorical import Categorical
+from coldpac_utils.likelihoods.gaussian import Gaussian
+from coldpac_utils.likelihoods.interface import Likelihood
 from coldpac_utils.network.behaviour import check_weights
 from coldpac_utils.network.copying import plain_name, private_copy
 from coldpac_utils.network.isolation import isolated
-from coldpac_utils.network.likelihoods import Categorical, Gaussian, Likelihood
 from coldpac_utils.network.network import Network
 from coldpac_utils.posteriors.curvature import matrix_shape
 from coldpac_utils.posteriors.posterior import Posterior

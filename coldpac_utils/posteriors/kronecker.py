@@ -6,6 +6,7 @@ as padding, are left out.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
@@ -16,7 +17,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from coldpac_utils.guest import import_quietly
 from coldpac_utils.network.batches import Batches, first_rows, with_progress
 from coldpac_utils.network.batches.inputs import Inputs
-from coldpac_utils.network.gradients import Directions
+from coldpac_utils.network.gradients import Directions, first_directions
 from coldpac_utils.network.layers import Layer, Layers, along_sequences, covered_names, run_watching
 from coldpac_utils.network.network import Network, widened
 from coldpac_utils.network.unfused import Unfused
@@ -38,9 +39,13 @@ def factor_width(layer: Layer) -> int:
 
 
 def _live_positions(
-    network: Network, layers: Layers, sequential: set[str], x: Inputs
+    network: Network,
+    layers: Layers,
+    sequential: set[str],
+    x: Inputs,
+    root_of: Callable[[Tensor], Tensor],
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """The outputs, and the positions of each `sequential` layer that they depend on."""
+    """The Hessian's root, and the positions of each `sequential` layer that the loss depends on."""
     edges: dict[str, GradientEdge] = {}
 
     def visit(prefix: str, _inputs: Tensor, outputs: Tensor) -> None:
@@ -48,19 +53,24 @@ def _live_positions(
             edges[prefix] = get_gradient_edge(outputs)
 
     if not sequential:
-        return run_watching(network, layers, x), {}
+        return root_of(run_watching(network, layers, x)), {}
     with torch.enable_grad(), Unfused():
         outputs = run_watching(network, layers, x, visit)
-    mixture = torch.arange(outputs.shape[1]).to(outputs).cos().expand_as(outputs)
+    root = root_of(outputs.detach())
+    mixture = torch.arange(outputs.shape[1]).to(outputs).cos() * root.ne(0).any(1)
     gradients = torch.autograd.grad(outputs, list(edges.values()), mixture)
     live = (gradient.ne(0).any(-1, keepdim=True) for gradient in gradients)
-    return outputs.detach(), dict(zip(edges, live, strict=True))
+    return root, dict(zip(edges, live, strict=True))
+
+
+def _at(directions: Directions, rows: slice, outputs: Tensor) -> Tensor:
+    return directions(outputs, rows)
 
 
 class _Whitened(nn.Module):
     """The outputs on one batch, times a fixed root of the loss's Hessian.
 
-    Unit-noise regression on these has the network's Gauss–Newton matrix, so one call serves both
+    Unit-noise regression on these has the network's Gauss–Newton matrix, so one call serves all
     likelihoods, exact or sampled, with randomness that we control.
     """
 
@@ -128,7 +138,7 @@ def kronecker_factors(
     x = first_rows(batches.probe, 2)
     sequential = along_sequences(network, layers, x)
     if batch_size is None:
-        by_root = _MOST_ROOT_FLOATS // directions(network(x)[:1], slice(0, 1)).numel()
+        by_root = _MOST_ROOT_FLOATS // first_directions(network, batches, directions).numel()
         by_memory = network.batch_size(x) * (1 if sequential else 4)
         batch_size = max(1, min(by_memory, _MOST_ROWS, by_root))
     batch_size = network.without_lone_row(batch_size, len(batches))
@@ -136,9 +146,9 @@ def kronecker_factors(
     rows, counts = slice(0, 0), Counter[str]()
     for x, _ in with_progress(batches, batch_size, "curvature"):
         rows = slice(rows.stop, rows.stop + len(x))
-        outputs, live = _live_positions(network, layers, sequential, x)
+        root, live = _live_positions(network, layers, sequential, x, partial(_at, directions, rows))
         model = _Whitened(network, x, {layers[prefix]: mask for prefix, mask in live.items()})
-        found = _of_batch(model, layers, directions(outputs, rows))
+        found = _of_batch(model, layers, root)
         for prefix, (of_outputs, of_inputs) in found.items():
             seen = live[prefix].numel() if prefix in live else len(x)
             counts[prefix] += int(live[prefix].sum()) if prefix in live else seen

@@ -19,6 +19,9 @@ from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.network import Network
 from coldpac_utils.network.new_inputs import new_inputs
 from coldpac_utils.posteriors import storage
+from coldpac_utils.posteriors.chains.samples import SAMPLES_FORMAT, Samples
+from coldpac_utils.posteriors.exporting import exported
+from coldpac_utils.posteriors.model_file import ModelFile
 from coldpac_utils.posteriors.provenance import Provenance
 from coldpac_utils.predictives.moments import Moments
 from coldpac_utils.predictives.predict import predictive_moments
@@ -171,8 +174,9 @@ class Posterior:
             batch_size: Rows per pass, by default chosen to fit the device.
 
         Returns:
-            For classification, (n, classes) probabilities. For regression, the mean and the
-            variance of a new target, each (n, outputs); the variance includes ``noise_var``.
+            For classification, (n, classes) probabilities, or (n, positions, classes). For
+            ``"multilabel"``, each label's probability. For regression, the mean and the
+            variance of a new target, each (n, outputs); the variance includes the noise.
         """
         return self._moments(x, draws, seed, predictive, batch_size).prediction()
 
@@ -188,20 +192,31 @@ class Posterior:
         """Split each prediction's uncertainty by its source. The arguments are `predict`'s.
 
         Returns:
-            A row per input. ``aleatoric`` is what one drawn network is unsure of, on average.
+            A row per input, or per position. ``aleatoric`` is what one drawn network is unsure of, on average.
             ``epistemic`` is what the draws disagree on, and ``total`` is the sum of the two. They
             are entropies in nats for classification, and variances summed over the outputs for
             regression.
         """
-        found = self._moments(x, draws, seed, predictive, batch_size, entropies=True).uncertainty()
-        return pd.DataFrame(found.cpu().numpy(), columns=["total", "aleatoric", "epistemic"])
+        return self._moments(x, draws, seed, predictive, batch_size, doubt=True).uncertainty()
 
-    def _moments(self, x: Any, *options: Any, entropies: bool = False) -> Moments:
+    def _moments(self, x: Any, draws: int, *options: Any, doubt: bool = False) -> Moments:
+        draws = limited("draws", draws)
         with isolated():
             batches = new_inputs(self.network, x)
             return predictive_moments(
-                self.network, self.weights, batches, *options, entropies=entropies
+                self.network, self.weights, batches, draws, *options, doubt=doubt
             )
+
+    def export(self, draws: int = 100, seed: int = 0) -> nn.Module:
+        """Fix the draws that `predict` uses for this seed, in a plain module of their own.
+
+        It is called as the model is. For ``"classification"`` it returns the log-probabilities of
+        the sampled model average, and otherwise what `predict` returns. Layers below the first
+        random weight run once. It passes through ``torch.export``, and then needs no coldpac.
+        """
+        weights = self.sample(limited("draws", draws), seed=seed)
+        with isolated():
+            return exported(self.network, weights, self.provenance.shaped_by)
 
     def save(self, path: str | os.PathLike[str], *, include_frozen: bool = True) -> None:
         """Write the posterior, with the model's weights and buffers, as one safetensors file.
@@ -249,8 +264,8 @@ class LinearisedPosterior(Posterior):
 
 def load(
     path: str | os.PathLike[str], model: nn.Module, *, output: Callable[[Any], Tensor] | None = None
-) -> Posterior:
-    """Read what :meth:`Posterior.save` wrote. Nothing is unpickled.
+) -> Any:
+    """Read what :meth:`Posterior.save` or :meth:`Samples.save` wrote. Nothing is unpickled.
 
     `model` supplies the architecture and the device, and is not changed. It may be untrained, since
     the weights and buffers come from the file, except any frozen ones that were left out. A file
@@ -258,7 +273,11 @@ def load(
     computes something else from the same weights is refused.
     """
     with isolated():
-        fields = storage.read(Path(path), model, output)
+        file = ModelFile.read(Path(path), storage.FORMAT, SAMPLES_FORMAT)
+        network = file.network(model, output)
+    if file.format is SAMPLES_FORMAT:
+        return Samples.from_file(file, network)
+    fields = storage.fields(file, network)
     return (LinearisedPosterior if fields.pop("linearised") else Posterior)(**fields)
 
 

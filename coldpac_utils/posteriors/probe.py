@@ -13,7 +13,7 @@ Form = dict[str, Any]  # The shapes and types of a model's inputs, and how they 
 _ROWS = 3
 
 
-def form_of(network: Network) -> Form:
+def described_inputs(network: Network) -> Form:
     """A posterior from laplace-torch may have met no data yet, so its first layer must tell."""
     if (x := network.no_rows) is None:
         first = next(m for m in network.model.modules() if list(m.parameters(recurse=False)))
@@ -45,9 +45,9 @@ def _size(weight: Tensor) -> Tensor:
     return weight.square().mean().sqrt().clamp_min(fan_in**-0.5)
 
 
-def probed_outputs(template: Network, form: Form) -> Tensor | None:
-    """At its own weights, and at others that wake an adapter of zeros. None if it cannot run."""
-    network, generator = template.holding(), np.random.RandomState(1)
+def probed_outputs(template: Network, mean: Tensor, form: Form) -> Tensor | None:
+    """At the mean, and at others that wake an adapter of zeros. None if it cannot run."""
+    network, generator = template.holding(mean), np.random.RandomState(1)
     weights = network.weights().values()
     own = flatten(weights)
     sizes = torch.cat([_size(weight).expand(weight.numel()) for weight in weights])

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from coldpac_utils.checks import one_of
+from coldpac_utils.likelihoods.interface import Likelihood
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.behaviour import check_weights, checked_examples
 from coldpac_utils.network.copying import plain_name, private_copy
 from coldpac_utils.network.frozen import shortened
 from coldpac_utils.network.gradient_check import check_gradients
-from coldpac_utils.network.likelihoods import Likelihood
 from coldpac_utils.network.network import Network, Output, flatten
 from coldpac_utils.network.subset import Subset, check_draws_reach_the_output, choose_random
 from coldpac_utils.posteriors.provenance import Provenance

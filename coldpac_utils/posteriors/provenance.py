@@ -1,6 +1,6 @@
 """What a posterior remembers of how it was made, so that a certificate can account for it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -36,6 +36,7 @@ class Provenance:
         untrained: Whether the user has declared that no data shaped the prior mean.
         leak: Why no certificate can hold, and the cure, if that is already known.
         tuned_on: Hashes of the rows whose evidence set the prior variance.
+        shaped_by: Hashes of the rows that fitted or chose the posterior.
     """
 
     hub_names: tuple[str, ...] = ()
@@ -43,6 +44,7 @@ class Provenance:
     untrained: bool = False
     leak: str = ""
     tuned_on: np.ndarray | None = None
+    shaped_by: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     priors_searched: int = 1
     lams_searched: int = 1
 
@@ -68,6 +70,10 @@ class Provenance:
             )
         at_map = all(torch.equal(weights[name], means[name]) for name in weights)
         return cls(hub_names(given), at_map, leak=leak)
+
+    def shaped(self, hashes: np.ndarray) -> Self:
+        """The same, after these rows have shaped the posterior too."""
+        return replace(self, shaped_by=np.union1d(self.shaped_by, hashes))
 
     def searched(self, *, priors: int = 1, lams: int = 1) -> Self:
         """The same, after a search over so many priors and values of λ."""

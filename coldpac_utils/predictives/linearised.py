@@ -9,7 +9,6 @@ from coldpac_utils.network.batches import Batches, first_rows
 from coldpac_utils.network.gradients import Gradient, each_batch
 from coldpac_utils.network.kernels import collected
 from coldpac_utils.network.layers import Layers, with_exact_layers
-from coldpac_utils.network.likelihoods import Categorical
 from coldpac_utils.network.network import Network
 from coldpac_utils.predictives.cpu.layout import arrange_for_cpu
 from coldpac_utils.predictives.output_covariance import (
@@ -55,7 +54,7 @@ def summarised_outputs(
     """
     x, like = first_rows(batches.probe, 5), weights.mean
     arrange_for_cpu(network, x)
-    relative, few = isinstance(network.likelihood, Categorical), network.width(x) <= FEW_OUTPUTS
+    relative, few = network.likelihood.ignores_shift, network.width(x) <= FEW_OUTPUTS
     shares = {b: BlockCovariance(b, lams, like) for b in weights.blocks}
 
     def directions(outputs: Tensor, _rows: slice) -> Tensor:
@@ -99,7 +98,7 @@ def _finite(covariance: Tensor) -> Tensor:
 
 
 class GaussianPredictive:
-    """Draws a classifier's logits from each example's own Gaussian, at any of the given λ."""
+    """Draws the outputs from each example's own Gaussian, at any of the given λ."""
 
     def __init__(
         self,

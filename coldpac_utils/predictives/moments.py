@@ -2,60 +2,60 @@
 
 from typing import Any, Self
 
+import pandas as pd
 import torch
 from torch import Tensor
 
-from coldpac_utils.network.likelihoods import Gaussian, Likelihood
+from coldpac_utils.likelihoods.interface import Likelihood, Prediction
 from coldpac_utils.network.network import widened
-
-Prediction = Tensor | tuple[Tensor, Tensor]
 
 
 class Moments:
-    """Of the probabilities for classification, and of the outputs for regression.
+    """The doubt takes time to keep. So it is kept only if asked for, or if predictions need it."""
 
-    A classifier's `uncertainty` needs the draws' `entropies`, which take time to keep.
-    """
-
-    def __init__(self, likelihood: Likelihood, *, entropies: bool = False) -> None:
-        self._likelihood, self._keeps_entropies, self._count = likelihood, entropies, 0
+    def __init__(self, likelihood: Likelihood, *, doubt: bool = False) -> None:
+        self._likelihood, self._count = likelihood, 0
+        self._keeps_doubt = doubt or likelihood.predicts_variance
         self.mean: Any = 0.0
         self._squares: Any = 0.0
-        self._entropies: Any = 0.0
+        self._aleatoric: Any = 0.0
 
     @classmethod
-    def exact(cls, likelihood: Gaussian, mean: Tensor, variance: Tensor) -> Self:
+    def exact(cls, likelihood: Likelihood, mean: Tensor, variance: Tensor) -> Self:
         found = cls(likelihood)
-        found._count, found._dtype, found.mean, found._squares = 1, mean.dtype, mean, variance
+        found.add(mean[None])
+        found._squares = widened(variance)
         return found
 
     def add(self, outputs: Tensor) -> None:
-        """Take the (examples, width) outputs of one more network."""
-        self._count, self._dtype = self._count + 1, outputs.dtype
-        regresses = isinstance(self._likelihood, Gaussian)
-        # Some predictives store the examples last.
-        value = widened(outputs if regresses else outputs.softmax(1)).contiguous()
-        step = value - self.mean  # Welford's update keeps a cold posterior's spread above rounding.
-        self.mean = self.mean + step / self._count
-        if regresses:
-            self._squares = self._squares + step * (value - self.mean)
-        elif self._keeps_entropies:
-            self._entropies = self._entropies + torch.special.entr(value).sum(1)
+        """Take the (networks, examples, width) outputs of some more networks."""
+        before, self._count, self._dtype = self._count, self._count + len(outputs), outputs.dtype
+        values = widened(self._likelihood.expected(outputs))
+        mean = values.mean(0).contiguous()  # Some predictives store the examples last.
+        # Chan's update keeps a cold posterior's spread above rounding.
+        step, share = mean - self.mean, len(outputs) / self._count
+        self.mean = self.mean + share * step
+        if self._keeps_doubt:
+            self._squares += (values - mean).square().sum(0) + before * share * step.square()
+            self._aleatoric += self._likelihood.aleatoric(values, widened(outputs)).sum(0)
+
+    def _moments(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.mean, self._squares / self._count, self._aleatoric / self._count
 
     def prediction(self) -> Prediction:
-        """The probabilities, or the mean and the variance of a new target."""
-        if not isinstance(self._likelihood, Gaussian):
-            return self.mean.to(self._dtype)
-        variance = self._squares / self._count + self._likelihood.noise_var
-        return self.mean.to(self._dtype), variance.to(self._dtype)
+        found = self._likelihood.prediction(*self._moments())
+        if isinstance(found, Tensor):
+            return found.to(self._dtype)
+        return found[0].to(self._dtype), found[1].to(self._dtype)
 
-    def uncertainty(self) -> Tensor:
-        """Each example's total, aleatoric and epistemic uncertainty."""
-        if isinstance(self._likelihood, Gaussian):
-            epistemic = widened(self._squares).sum(1) / self._count
-            aleatoric = torch.full_like(epistemic, self._likelihood.noise_var * self.mean.shape[1])
-        else:
-            aleatoric = self._entropies / self._count
-            # Jensen's inequality keeps it from being negative, but rounding does not.
-            epistemic = (torch.special.entr(self.mean).sum(1) - aleatoric).clamp_min(0)
-        return torch.stack([aleatoric + epistemic, aleatoric, epistemic], 1)
+    def uncertainty(self) -> pd.DataFrame:
+        """A row for each example, or for each of its positions."""
+        moments, index = self._moments(), None
+        parts = torch.stack([moments[2], self._likelihood.epistemic(*moments)], -1)
+        if self._likelihood.by_position:
+            sizes = [range(size) for size in parts.shape[:2]]
+            index = pd.MultiIndex.from_product(sizes, names=["row", "position"])
+        rows = len(parts) if index is None else len(index)
+        aleatoric, epistemic = parts.reshape(rows, -1, 2).sum(1).cpu().numpy().T
+        columns = {"total": aleatoric + epistemic, "aleatoric": aleatoric, "epistemic": epistemic}
+        return pd.DataFrame(columns, index)

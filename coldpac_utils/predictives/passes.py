@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
-import torch
 from torch import Tensor
 
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.batches.inputs import Inputs
-from coldpac_utils.network.kernels import collected
+from coldpac_utils.network.kernels import collected, joined
 
 _MOST_DRAWS, _MOST_FLOATS = 8, 2**24  # that one pass over a stream serves
 
@@ -24,7 +23,7 @@ def outputs_of(
     while group := list(islice(draws, count)):
         if batches.in_memory:
             forward = prepare(group[0])
-            yield torch.cat([forward(x) for x, _ in batches.split(rows)])
+            yield joined([forward(x) for x, _ in batches.split(rows)])
             continue
         each = ([prepare(draw)(x) for draw in group] for x, _ in batches.split(rows))
         yield from collected(each, len(batches))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from coldpac_utils.guest import silenced
 from coldpac_utils.network.batches.inputs import Inputs, parts_of, with_parts
+from coldpac_utils.network.kernels import joined
 from coldpac_utils.network.layers import (
     Layers,
     along_sequences,
@@ -136,7 +137,7 @@ class WholeDraws:
     def _at(self, draw: Tensor, parts: list[Inputs]) -> Tensor:
         self._network.hold(draw)
         rows = 32 if self._size <= 32 else self._network.batch_size(parts[0])
-        return torch.cat([self._network(x) for part in parts for x in part.split(rows)])
+        return joined([self._network(x) for part in parts for x in part.split(rows)])
 
 
 GroupDraws = PerExampleNoise | PerExampleWeights | WholeDraws

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from coldpac_utils.network.batches import Batches, first_rows
 from coldpac_utils.network.batches.inputs import Inputs
-from coldpac_utils.network.likelihoods import Categorical
+from coldpac_utils.network.kernels import joined
 from coldpac_utils.network.network import Network, widened
 from coldpac_utils.predictives.passes import outputs_of
 from coldpac_utils.weights import Weights
@@ -76,7 +76,7 @@ class HalfPrecision:
         count = min(PROBED_ROWS, len(batches))
         spread = batches.subset(torch.arange(count) * len(batches) // count)
         self._probe, self._targets = [x for x, _ in spread.split(self._batch_size)], spread.y
-        self._mean_nll = float(self._losses(torch.cat(list(map(exact, self._probe))))[0].mean())
+        self._mean_nll = float(self._losses(joined(list(map(exact, self._probe))))[0].mean())
 
     @classmethod
     def if_suited(
@@ -96,12 +96,12 @@ class HalfPrecision:
         """The name and the outputs of each format that scores the first draw as float32 does."""
         draw = next(weights.draws(seed))[0]
         self._exact.hold(draw)
-        expected = self._losses(torch.cat(list(map(self._exact, self._probe))))
+        expected = self._losses(joined(list(map(self._exact, self._probe))))
         for dtype in half_formats(draw.device):
             self._half.hold(draw)
             parts = [_runs(self._half, x, dtype) for x in self._probe]
             found = [part for part in parts if part is not None]
-            if len(found) == len(parts) and self._agree(self._losses(torch.cat(found)), expected):
+            if len(found) == len(parts) and self._agree(self._losses(joined(found)), expected):
                 yield str(dtype).removeprefix("torch."), self._outputs(weights, seed, dtype)
 
     def _outputs(self, weights: Weights, seed: int, dtype: torch.dtype) -> Iterator[Tensor]:
@@ -112,21 +112,25 @@ class HalfPrecision:
         draws = chain.from_iterable(weights.draws(seed))
         return outputs_of(draws, holding, self._batches, self._batch_size)
 
-    def _losses(self, outputs: Tensor) -> Tensor:
-        """Each probed example's NLL, and its 0-1 or squared error."""
-        likelihood, y, outputs = self._exact.likelihood, self._targets, widened(outputs)
-        if isinstance(likelihood, Categorical):
-            errors = (outputs.argmax(1) != y).to(outputs)
-        else:
-            errors = (outputs - y).square().sum(1)
-        return torch.stack([-likelihood.log_likelihood(outputs, y), errors]).cpu()
+    def _losses(self, outputs: Tensor) -> tuple[Tensor, Tensor, bool]:
+        """Each probed term's NLL, the errors, and whether those are 0 or 1."""
+        likelihood, y, transposed = self._exact.likelihood, self._targets, widened(outputs).mT
+        errors, confidence = likelihood.errors(likelihood.averaged(transposed, y), y)
+        return (
+            -likelihood.log_likelihoods(transposed, y).cpu(),
+            errors.cpu(),
+            confidence is not None,
+        )
 
-    def _agree(self, found: Tensor, expected: Tensor) -> bool:
+    def _agree(
+        self, found: tuple[Tensor, Tensor, bool], expected: tuple[Tensor, Tensor, bool]
+    ) -> bool:
         """A warm draw's NLL may move further, since it differs far more from the next draw's."""
-        (nll, error), rows = expected.mean(1).tolist(), expected.shape[1]
-        nll_gaps, error_gaps = found - expected
+        nlls, errors, can_flip = expected
+        nll, error, rows = float(nlls.mean()), float(errors.mean()), len(nlls)
+        nll_gaps, error_gaps = found[0] - nlls, found[1] - errors
         nll_gap = nll_gaps.mean().abs() + 2 * nll_gaps.std(correction=0) / math.sqrt(rows)
-        flips = _FLIPS / rows if isinstance(self._exact.likelihood, Categorical) else 0
+        flips = _FLIPS / len(errors) if can_flip else 0
         return bool(
             nll_gap <= max(NATS, SHARE * (nll - self._mean_nll))
             and error_gaps.mean().abs() <= max(flips, SHARE * error)

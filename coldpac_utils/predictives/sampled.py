@@ -24,10 +24,18 @@ _WORTH_COPYING = 2**24  # Each thread holds a copy of the weights, so there is a
 class SampledPredictive:
     """Runs the network on every draw."""
 
-    def __init__(self, network: Network, batches: Batches, batch_size: int | None = None) -> None:
+    def __init__(
+        self,
+        network: Network,
+        batches: Batches,
+        batch_size: int | None = None,
+        also: tuple[str, ...] = (),
+    ) -> None:
         x = first_rows(batches.probe, 5)
         most = network.batch_size(x)  # The rewrite may leave the network unable to run by itself.
-        self._forward = fused(network, x)
+        # A rewrite is checked at perturbed weights, which a buffer's values may not allow.
+        network = network.around(network.model, (*network.names, *also))
+        self._forward = network if also else fused(network, x)
         self._batches = batches
         self._batch_size = batch_size or even_batch_size(most, self._forward, x, len(batches))
         self._weights = list(network.weights().values())

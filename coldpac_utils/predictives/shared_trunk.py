@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn.functional import linear
 
+from coldpac_utils.likelihoods.gaussian import Gaussian
 from coldpac_utils.network.batches import Batches, first_rows
 from coldpac_utils.network.batches.inputs import Inputs
-from coldpac_utils.network.likelihoods import Gaussian
 from coldpac_utils.network.network import Network, flatten
 from coldpac_utils.predictives.cpu.fused import plain_module, runs_no_user_code
 from coldpac_utils.predictives.cpu.layout import same_but_for_rounding

@@ -9,8 +9,9 @@ from torch import Tensor
 class Weights(Protocol):
     """A distribution over the d random weights, flattened in the order of their names."""
 
+    @property
+    def also(self) -> tuple[str, ...]:
+        """The buffers and frozen weights whose values follow those d in each draw."""
+
     def draws(self, seed: int) -> Iterator[Tensor]:
         """Endless (k, d) draws, which the caller may change. The same seed gives the same ones."""
-
-    def kl(self) -> float | None:
-        """The KL to the prior in nats, or None where it is unknown and nothing can be certified."""

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -90,6 +91,7 @@ class GaussianWeights:
     mean: Tensor
     prior_mean: Tensor
     lam: float
+    also: ClassVar[tuple[str, ...]] = ()
 
     def _by_block(self, flat: Tensor) -> Iterator[tuple[Block, Tensor]]:
         """Each block, with a view of its part of (..., d) in its shape."""

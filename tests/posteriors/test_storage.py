@@ -107,7 +107,7 @@ def test_another_architecture_is_named(path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(path, monkeypatch):
-    monkeypatch.setattr(storage, "FORMAT_VERSION", 0)
+    monkeypatch.setattr(storage, "FORMAT", storage.FORMAT._replace(version=0))
     with pytest.raises(ValueError, match="Upgrade"):
         cp.load(path, mlp())
 

@@ -13,10 +13,11 @@ import coldpac_utils as cp
 from coldpac_utils.experiments.causes.protocol import STRUCTURES, SetUp
 from coldpac_utils.experiments.causes.tasks import Task, linear_noise_var, make_task
 from coldpac_utils.guest import silenced
+from coldpac_utils.likelihoods.categorical import Categorical
+from coldpac_utils.likelihoods.gaussian import Gaussian
 from coldpac_utils.models.seeding import PrivateGenerator
 from coldpac_utils.network.batches import InMemory
 from coldpac_utils.network.isolation import isolated
-from coldpac_utils.network.likelihoods import Categorical, Gaussian
 from coldpac_utils.network.network import Network
 from coldpac_utils.posteriors.chains.hamiltonian import Run, Sampler
 from coldpac_utils.posteriors.chains.hmc import START_SPREAD, draws_by_lam
@@ -71,7 +72,8 @@ class _Problem:
         x = np.stack([task.augmented for task in tasks])
         y = np.stack([np.concatenate([task.y] * self.set_up.copies) for task in tasks])
         model: Any = self.network.model
-        return Dense.of(model, self.network.likelihood, self.tensor(x), self.tensor(y))
+        by_hand: Any = self.network.likelihood.by_hand()
+        return Dense.of(model, by_hand, self.tensor(x), self.tensor(y))
 
 
 def _scores(table: pd.DataFrame, train: pd.DataFrame) -> pd.DataFrame:

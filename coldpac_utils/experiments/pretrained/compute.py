@@ -8,7 +8,6 @@ from torch import nn
 
 import coldpac_utils as cp
 from coldpac_utils.certificates.gibbs_risk import gibbs_risk
-from coldpac_utils.certificates.losses import ERROR
 from coldpac_utils.experiments.certifying import Certifier, failure_probabilities, labelled
 from coldpac_utils.experiments.pretrained import protocol
 from coldpac_utils.experiments.pretrained.features import described
@@ -17,6 +16,7 @@ from coldpac_utils.experiments.pretrained.inputs import (
     sentence_loaders,
     sentence_splits,
 )
+from coldpac_utils.likelihoods.categorical import ERROR
 from coldpac_utils.models.mlp import mlp
 from coldpac_utils.models.pretrained import backbone, of_length
 from coldpac_utils.models.sentences import SentenceClassifier, with_adapters

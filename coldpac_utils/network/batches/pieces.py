@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from coldpac_utils.likelihoods.tagging import IGNORED
 from coldpac_utils.network.batches import InMemory
 from coldpac_utils.network.batches.inputs import (
     Inputs,
@@ -24,6 +25,7 @@ from coldpac_utils.network.batches.inputs import (
     row_size,
     with_parts,
 )
+from coldpac_utils.network.kernels import joined
 
 MOST_BYTES = 200 * 10**6  # Inputs up to this size are kept in memory.
 _PROBED_ROWS = 16
@@ -186,7 +188,7 @@ def gathered(
             spilled_rows.append(len(x))
         else:
             held.clear()
-    y, fits = torch.cat(targets), size <= MOST_BYTES
+    y, fits = joined(targets, IGNORED), size <= MOST_BYTES
     if fits and len(layouts) == 1:
         return InMemory(joined_rows(held), y)
     if fits or again is None:

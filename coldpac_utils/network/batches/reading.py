@@ -193,11 +193,12 @@ class Reading:
         rows, forms = 0, set()
         for batch in _seeded(self._loader(), self.seed):
             x, y = _example(batch, self.name, self.labelled, rows)
-            forms.add((isinstance(x, Bundle) and (x.call, len(x.parts)), y.shape[1:]))
+            shape = y.shape[1:] if y.is_floating_point() else (y.ndim, y.shape[2:])
+            forms.add((isinstance(x, Bundle) and (x.call, len(x.parts)), shape))
             if len(forms) > 1:
                 raise ValueError(
                     f"The batches of {self.name} differ in which inputs they hold, or in the "
-                    "shape of their targets. Only the lengths of the inputs may differ."
+                    "shape of their targets. Only the lengths of sequences may differ."
                 )
             rows += len(x)
             yield x, y

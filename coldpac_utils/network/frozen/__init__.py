@@ -1,7 +1,7 @@
 """Computes once what depends on no random weight, and hands on the smaller problem that is left."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from coldpac_utils.network.behaviour import REJECTIONS, agree
 from coldpac_utils.network.frozen.head import Head
 from coldpac_utils.network.frozen.resuming import Resumption
 from coldpac_utils.network.network import Network, flatten
+from coldpac_utils.network.prepared import form_of
 
 Cut = Head | Resumption
 Watch = Callable[[Inputs], AbstractContextManager[object]]
@@ -69,13 +70,26 @@ def shortened(
     parameters = template.model.named_parameters()
     if not any(weight.numel() and name not in template.names for name, weight in parameters):
         return template, batches
-    network = template.holding()
-    for kind in (Head, Resumption):
-        if (cut := kind.if_any(network, batches.probe)) and _holds(cut, network, batches.probe):
-            rows = batch_size or network.batch_size(batches.probe)
-            try:
-                features = gathered(_features(cut, running or network, batches, rows, watch))
-            except _Irregular:
-                continue
-            return template if cut.rest is network else cut.rest, features
+    with template.borrowed() as network:
+        for kind in (Head, Resumption):
+            if cut := _cut_of(kind, template, network, batches.probe):
+                # A few rows need no pass to find the size of a batch.
+                rows = batch_size or (len(batches) <= 2 and 2) or network.batch_size(batches.probe)
+                with suppress(_Irregular):
+                    features = gathered(_features(cut, running or network, batches, rows, watch))
+                    return cut.rest, features
     return template, batches
+
+
+def _cut_of(kind: type[Cut], template: Network, network: Network, probe: Inputs) -> Cut | None:
+    """It is found once for each form of input, on the copy `network`."""
+    known, key = template.prepared.by_form, (kind.__name__, form_of(probe))
+    if key not in known:
+        network.hold(template.flat_weights())
+        cut = kind.if_any(network, probe)
+        if cut and _holds(cut, network, probe):
+            # A head shares its layers with `network`, which other calls will change.
+            cut.rest = cut.rest.holding() if isinstance(cut, Head) else template
+            known[key] = cut
+        known.setdefault(key, None)
+    return known[key]  # type: ignore[no-any-return]

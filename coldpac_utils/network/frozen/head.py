@@ -111,7 +111,7 @@ class Head:
     """The network after its features. `features` confirms the cut on every batch."""
 
     def __init__(self, network: Network, steps: list[Step]) -> None:
-        self._steps, self._tapes = steps, dict[Network, _Tape]()
+        self._steps = steps
         self.rest = network.around(_as_module(network, steps))
         self.rest.output = None  # The steps end with it.
 
@@ -127,7 +127,7 @@ class Head:
         return head if set(network.names) <= registered(head.rest.model).keys() else None
 
     def features(self, network: Network, x: Inputs) -> Inputs | None:
-        if network not in self._tapes:
-            self._tapes[network] = _Tape(network)
-        found = self._tapes[network].record(x)
+        if "tape" not in (kept := network.prepared.kept):
+            kept["tape"] = _Tape(network)
+        found = kept["tape"].record(x)
         return found[1] if found and found[0] == self._steps else None

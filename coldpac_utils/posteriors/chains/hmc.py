@@ -6,17 +6,19 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from coldpac_utils.checks import limited, one_of, positive, positive_grid, whole
+from coldpac_utils.checks import limited, one_of, positive_grid, whole
+from coldpac_utils.likelihoods import likelihood_named
 from coldpac_utils.network.batches import Batches
+from coldpac_utils.network.batches.hashes import row_hashes
 from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.isolation import isolated
-from coldpac_utils.network.likelihoods import likelihood_named
 from coldpac_utils.network.network import Network, flatten
 from coldpac_utils.posteriors.chains.hamiltonian import Run, Sampler
-from coldpac_utils.posteriors.chains.samples import Draws, Runner, Samples, diagnosed
+from coldpac_utils.posteriors.chains.samples import Draws, Samples, diagnosed
 from coldpac_utils.posteriors.chains.targets import target_for
 from coldpac_utils.posteriors.posterior import variances_by_name
 from coldpac_utils.posteriors.problem import Problem, network_of
@@ -57,7 +59,7 @@ def hmc(
             from its weights plus noise.
         data: The training examples, in any form that :func:`fit` takes.
         lams: The values of λ to sample at; larger is colder.
-        likelihood: ``"classification"``, or ``"regression"`` with variance `noise_var`.
+        likelihood: As in :func:`fit`.
         prior_var: The variance of the Gaussian prior around zero, or one per parameter name.
         noise_var: The variance of a regression's targets around the model's output.
         chains: How many to run at each λ.
@@ -78,16 +80,17 @@ def hmc(
     0.9
     """
     lams = sorted(set(positive_grid("lams", lams)))
-    one_of("likelihood", likelihood, ("classification", "regression"))
+    scoring, hashes = likelihood_named(likelihood, noise_var), list[np.ndarray]()
     one_of("tempering", tempering, TEMPERINGS)
     chains, steps = limited("chains", chains), limited("steps", steps)
     draws, seed = limited("draws", draws, least=8), whole("seed", seed, least=0)
     warm_up = max(100, draws // 2) if warm_up is None else warm_up
     warm_up = limited("warm_up", warm_up, "draws", least=20)
-    examples = cache(lambda: Reading.of(data, "data").kept())
+    examples = cache(
+        lambda: Reading.of(data, "data").kept(lambda x, _: hashes.append(row_hashes(x)))
+    )
 
     with isolated():
-        scoring = likelihood_named(likelihood, positive("noise_var", noise_var))
         network = network_of(model, scoring, subset, output, examples)
         variances, weights = variances_by_name(prior_var, network.names), network.weights()
         mean, count = flatten(weights.values()), chains * len(lams)
@@ -109,17 +112,18 @@ def hmc(
         sampler = Sampler(target, each, variance, tempering == "posterior", steps, generator)
         run = sampler.run(start, draws, warm_up)
         by_lam = draws_by_lam(sampler, run, lams, problem.short, problem.batches)
-    return Samples.of(network, by_lam, tempering)
+    return Samples.of(network, by_lam, tempering, *hashes)
 
 
 def draws_by_lam(
     sampler: Sampler, run: Run, lams: Sequence[float], network: Network, batches: Batches
 ) -> dict[float, Draws]:
     """Divide a run's chains equally among the λ, and diagnose them on the training examples."""
-    runner, found = Runner(network, batches, [], None), {}
-    parts = zip(*(values.chunk(len(lams)) for values in run), strict=True)
-    for lam, part in zip(lams, (Run(*values) for values in parts), strict=True):
-        draws = diagnosed(Draws(part.draws), runner, network.likelihood, batches.y)
+    chunks = zip(*(values.chunk(len(lams)) for values in run), strict=True)
+    parts = {lam: Run(*values) for lam, values in zip(lams, chunks, strict=True)}
+    found = diagnosed(network, batches, {lam: Draws(part.draws) for lam, part in parts.items()})
+    for lam, part in parts.items():
+        draws = found[lam]
         report, divergences = dict(draws.report), int(part.divergent.sum())
         report["mixed"] &= divergences <= _MOST_DIVERGENT * len(draws)
         report |= {"acceptance": float(part.acceptance.mean()), "divergences": divergences}

@@ -10,15 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from coldpac_utils.checks import one_of, positive
+from coldpac_utils.likelihoods import likelihood_named
 from coldpac_utils.network.batches import Batches
+from coldpac_utils.network.batches.hashes import row_hashes
 from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.copying import plain_name
 from coldpac_utils.network.isolation import isolated
-from coldpac_utils.network.likelihoods import likelihood_named
 from coldpac_utils.network.network import Network, flatten
 from coldpac_utils.network.state import listed, registered
-from coldpac_utils.posteriors.chains.samples import Draws, Runner, Samples, diagnosed
+from coldpac_utils.posteriors.chains.samples import Draws, Samples, diagnosed
 from coldpac_utils.posteriors.problem import network_of
 from coldpac_utils.weights.gaussian import TEMPERINGS
 
@@ -44,7 +45,7 @@ def from_samples(
             (chains, draws, d) array, whose d runs over the random weights in the order of
             ``model.parameters()``. Or give a list of modules or of state dicts, which may differ in
             their buffers too, as the members of an ensemble with BatchNorm do. They are copied.
-        likelihood: ``"classification"``, or ``"regression"`` with variance `noise_var`.
+        likelihood: As in :func:`fit`.
         noise_var: The variance of a regression's targets around the model's output.
         tempering: What your λ multiplied: ``"likelihood"`` or ``"posterior"``.
         data: The training examples. With them, :attr:`Samples.diagnostics` says whether the chains
@@ -59,7 +60,7 @@ def from_samples(
     >>> cp.from_samples(ensemble[0], {1.0: ensemble}).predict(torch.zeros(4, 3)).shape
     torch.Size([4, 2])
     """
-    one_of("likelihood", likelihood, ("classification", "regression"))
+    scoring, hashes = likelihood_named(likelihood, noise_var), list[np.ndarray]()
     one_of("tempering", tempering, TEMPERINGS)
     if not isinstance(draws, Mapping) or not draws or any(isinstance(key, str) for key in draws):
         raise TypeError(f"draws must map each λ to {_FORMS}, as in {{1.0: draws}}.")
@@ -68,23 +69,21 @@ def from_samples(
     def examples() -> Batches:
         if data is None:
             raise ValueError('subset="last_layer" needs data, to see which layer runs last.')
-        return Reading.of(data, "data").kept()
+        return Reading.of(data, "data").kept(lambda x, _: hashes.append(row_hashes(x)))
 
     with isolated():
-        scoring = likelihood_named(likelihood, positive("noise_var", noise_var))
         network = network_of(model, scoring, subset, output, examples)
         by_lam = {
             positive("Every λ in draws", lam): _read(network, given, f"draws[{lam}]")
             for lam, given in draws.items()
         }
         if data is not None:
-            batches = checked_examples(network, examples())
-            runner = Runner(network, batches, list(by_lam.values()), None)
-            for lam, own in by_lam.items():
-                own = diagnosed(own, runner, scoring, batches.y)
-                # Without the prior, we know only a part of what a whole posterior's λ multiplies.
-                by_lam[lam] = own if tempering == "likelihood" else replace(own, tempered=None)
-    return Samples.of(network, by_lam, tempering)
+            by_lam = diagnosed(network, checked_examples(network, examples()), by_lam)
+        if (
+            tempering != "likelihood"
+        ):  # Without the prior, we know only a part of what λ multiplies.
+            by_lam = {lam: replace(own, tempered=None) for lam, own in by_lam.items()}
+    return Samples.of(network, by_lam, tempering, *hashes)
 
 
 def _read(network: Network, given: Any, name: str) -> Draws:
@@ -94,7 +93,7 @@ def _read(network: Network, given: Any, name: str) -> Draws:
         found = _of_members(network, given, name)
     else:
         found = Draws(_of_array(given, like, name))
-    if not all(values.isfinite().all() for values in (found.weights, *found.others.values())):
+    if not found.weights.isfinite().all():
         raise ValueError(f"{name} has NaN or infinite values. Leave out the chain that blew up.")
     return found
 
@@ -143,11 +142,12 @@ def _of_members(network: Network, members: Any, name: str) -> Draws:
             f"All of {name} have the same weights. A state dict shares its tensors with its model, "
             "so keep copy.deepcopy(model.state_dict()) at each step."
         )
-    others = {
-        key: stacked(key)[None]
+    also = tuple(
+        key
         for key, fixed in network.fixed_state().items()
         if any(
             key in s and not torch.equal(torch.as_tensor(s[key]).to(fixed), fixed) for s in states
         )
-    }
-    return Draws(weights[None], others)
+    )
+    others = (stacked(key).reshape(len(states), -1).to(weights) for key in also)
+    return Draws(torch.cat([weights, *others], 1)[None], also)

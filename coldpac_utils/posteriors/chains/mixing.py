@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from coldpac_utils.guest import import_quietly, warn
-from coldpac_utils.network.likelihoods import Categorical, Likelihood
+from coldpac_utils.likelihoods.interface import Likelihood
 from coldpac_utils.weights.noise import stream
 
 WATCHED_EXAMPLES = 16
@@ -21,25 +21,17 @@ MOST_R_HAT, LEAST_ESS, LEAST_ESS_PER_CHAIN = 1.05, 100, 50
 _FEWEST_JUDGED = 16  # draws: a single list of fewer is an ensemble, which is no chain
 
 
-def log_likelihoods(likelihood: Likelihood, outputs: Tensor, y: Tensor) -> Tensor:
-    """Of (draws, examples, width) outputs. A softmax is slow along a short last axis."""
-    if not isinstance(likelihood, Categorical):
-        return likelihood.log_likelihood(outputs, y)
-    return outputs.mT.contiguous().log_softmax(1).gather(1, y.expand(len(outputs), 1, -1))[:, 0]
-
-
 def watched(likelihood: Likelihood, outputs: Tensor, y: Tensor) -> Tensor:
     """The summed log-likelihood, then the predictions for a few examples from all over the data.
 
     A classifier's prediction here is the probability of the example's own label. Last come a few
     fixed mixtures of all the predictions, since two modes may differ only in the others.
     """
-    each, count = log_likelihoods(likelihood, outputs, y), min(WATCHED_EXAMPLES, len(y))
-    rows, every = torch.arange(count, device=y.device) * len(y) // count, outputs.mT.contiguous()
-    if isinstance(likelihood, Categorical):
-        few, every = each[..., rows].exp(), every.softmax(1)
-    else:
-        few = every[:, 0, rows]
+    transposed = outputs.mT.contiguous()
+    each, every = likelihood.log_likelihoods(transposed, y), likelihood.averaged(transposed, y)
+    count = min(WATCHED_EXAMPLES, each.shape[-1])
+    rows = torch.arange(count, device=y.device) * each.shape[-1] // count
+    few = likelihood.watched(every[..., rows], each[..., rows])
     weights = torch.randn(every[0].numel(), _MIXTURES, generator=stream(0, "watched"))
     rest = torch.cat([few, every.flatten(1) @ weights.to(every)], 1)
     return torch.cat([each.cpu().double().sum(-1, keepdim=True), rest.cpu().double()], 1)
@@ -74,7 +66,7 @@ def mixing(series: np.ndarray) -> dict[str, float]:
         ess = float(statistics.ess(series).min())
     # The ESS of draws that alternate can exceed their number, which makes a chain no longer.
     enough = min(ess, chains * draws) >= max(LEAST_ESS, LEAST_ESS_PER_CHAIN * chains)
-    return {"r_hat": r_hat, "ess": ess, "mixed": r_hat <= MOST_R_HAT and enough}
+    return {"r_hat": r_hat, "ess": ess, "mixed": bool(r_hat <= MOST_R_HAT and enough)}
 
 
 def warn_unless_mixed(table: pd.DataFrame) -> None:

@@ -1,31 +1,33 @@
 """A posterior that is known only through draws of its weights."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import islice
+from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from coldpac_utils.checks import positive, whole
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.frozen import shortened
 from coldpac_utils.network.isolation import isolated
-from coldpac_utils.network.likelihoods import Likelihood
-from coldpac_utils.network.network import Network, working_floats
+from coldpac_utils.network.network import Network
 from coldpac_utils.network.new_inputs import new_inputs
-from coldpac_utils.network.state import registered
 from coldpac_utils.posteriors.chains.mixing import mixing, warn_unless_mixed, watched
-from coldpac_utils.posteriors.chains.targets import ManyWeights
+from coldpac_utils.posteriors.exporting import exported
+from coldpac_utils.posteriors.model_file import Format, ModelFile
 from coldpac_utils.predictives.moments import Moments
-from coldpac_utils.progress import progress
+from coldpac_utils.predictives.predict import in_stacks, predictive_moments, sampled_predictive
+from coldpac_utils.weights.listed import ListedWeights
 from coldpac_utils.weights.noise import stream
 
-STRIDE = 16  # A sweep takes one draw at a time for each of this many groups.
-_MOST_ACTIVATIONS = 2**24
+SAMPLES_FORMAT = Format("coldpac_samples", 1)
 _SAME_LAM = 1e-9  # A grid that is computed twice may differ in its last bits.
 
 
@@ -34,54 +36,25 @@ class Draws:
     """The draws at one λ. Like all that describes them, `weights` is (chains, draws, ...).
 
     Attributes:
-        others: By name, the buffers and frozen weights that differ between the draws.
+        also: The buffers and frozen weights that differ between the draws. In each draw, their
+            values follow those of the random weights.
         tempered: Each draw's value of the log-density that λ multiplies, if it is known.
         report: This λ's row of `Samples.diagnostics`.
     """
 
     weights: Tensor
-    others: Mapping[str, Tensor] = field(default_factory=dict)
+    also: tuple[str, ...] = ()
     tempered: Tensor | None = None
     report: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.weights.shape[0] * self.weights.shape[1]
 
-
-class Runner:
-    """Runs draws on fixed examples, many at once if the network is small. Use it in `isolated`."""
-
-    def __init__(
-        self, network: Network, batches: Batches, every: Sequence[Draws], batch_size: int | None
-    ) -> None:
-        self._batch_size, self._together = batch_size, None
-        if not any(draws.others for draws in every):
-            network, batches = shortened(network, batches, batch_size)
-        self._network, self._batches = network.holding(), batches
-        floats = len(batches) * max(self._network.activations(batches.probe))
-        self._count = STRIDE * max(1, working_floats(batches.probe.device) // (STRIDE * floats))
-        small = STRIDE * floats <= _MOST_ACTIVATIONS and batch_size is None
-        if small and not any(draws.others for draws in every):
-            self._together = ManyWeights(self._network, batches.probe)
-
-    def outputs(self, draws: Draws, order: Tensor | None = None) -> Iterator[Tensor]:
-        """The outputs as (draws, examples, width), a multiple of `STRIDE` draws at a time."""
-        order = torch.arange(len(draws)) if order is None else order
-        for part in order.split(self._count):
-            if self._together:
-                rows, batches = draws.weights.flatten(0, 1)[part], self._batches
-                yield torch.cat(
-                    [self._together(rows, x) for x, _ in batches.split(len(batches))], 1
-                )
-            else:
-                yield torch.stack([self._of_one(draws, at) for at in part.tolist()])
-
-    def _of_one(self, draws: Draws, at: int) -> Tensor:
-        self._network.hold(draws.weights.flatten(0, 1)[at])
-        state = registered(self._network.model)
-        for name, values in draws.others.items():
-            state[name].data.copy_(values.flatten(0, 1)[at])
-        return self._network.on_all(self._batches, self._batch_size)
+    def listed(self, network: Network, order: Tensor | None = None) -> ListedWeights:
+        order = torch.arange(len(self)) if order is None else order
+        return ListedWeights(
+            self.weights.flatten(0, 1), order, network.flat_weights().device, self.also
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,11 +73,17 @@ class Samples:
     by_lam: Mapping[float, Draws]
     lam: float
     tempering: str
+    shaped_by: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
-    def of(cls, network: Network, by_lam: Mapping[float, Draws], tempering: str) -> Self:
+    def of(
+        cls, network: Network, by_lam: Mapping[float, Draws], tempering: str, *hashes: np.ndarray
+    ) -> Self:
         nearest = min(by_lam, key=lambda lam: abs(math.log(lam)))
         samples = cls(network, dict(sorted(by_lam.items())), nearest, tempering)
+        samples = replace(
+            samples, shaped_by=np.unique(np.concatenate([samples.shaped_by, *hashes]))
+        )
         if "mixed" in (table := samples.diagnostics):
             warn_unless_mixed(table)
         return samples
@@ -133,6 +112,11 @@ class Samples:
             for lam, each in self.by_lam.items()
         )
 
+    @property
+    def weights(self) -> ListedWeights:
+        """The draws at `lam` alone, without the model."""
+        return self.by_lam[self.lam].listed(self.network)
+
     def at(self, lam: float) -> Self:
         """The same samples, set to another of their `lams`."""
         lam = positive("lam", lam)
@@ -146,38 +130,66 @@ class Samples:
 
     def sample(self, count: int, *, seed: int = 0) -> Tensor:
         """Pick (count, d) of the draws at random, each at most once."""
-        draws = self.by_lam[self.lam]
-        if (count := whole("count", count)) > len(draws):
-            raise ValueError(f"count is {count:,}, but there are only {len(draws):,} draws.")
-        order = torch.randperm(len(draws), generator=stream(seed, "samples"))
-        return draws.weights.flatten(0, 1)[order[:count]]
+        return self._picked("count", count, seed)[:, : len(self.network.flat_weights())]
+
+    def _picked(self, argument: str, count: int, seed: int) -> Tensor:
+        every = self.weights
+        if (count := whole(argument, count)) > len(every.rows):
+            raise ValueError(
+                f"{argument} is {count:,}, but there are only {len(every.rows):,} draws."
+            )
+        order = torch.randperm(len(every.rows), generator=stream(seed, "samples"))
+        return every.rows[order[:count]].to(every.device)
 
     def predict(self, x: Any, *, batch_size: int | None = None) -> Tensor | tuple[Tensor, Tensor]:
         """Average the predictions of all the draws, as :meth:`Posterior.predict` does."""
-        return self._moments(x, batch_size, entropies=False).prediction()
+        return self._moments(x, batch_size, doubt=False).prediction()
 
     def uncertainty(self, x: Any, *, batch_size: int | None = None) -> pd.DataFrame:
         """Split each prediction's uncertainty, as :meth:`Posterior.uncertainty` does."""
-        found = self._moments(x, batch_size, entropies=True).uncertainty()
-        return pd.DataFrame(found.cpu().numpy(), columns=["total", "aleatoric", "epistemic"])
+        return self._moments(x, batch_size, doubt=True).uncertainty()
 
-    def _moments(self, x: Any, batch_size: int | None, *, entropies: bool) -> Moments:
-        draws, moments = (
-            self.by_lam[self.lam],
-            Moments(self.network.likelihood, entropies=entropies),
-        )
-        batch_size = None if batch_size is None else whole("batch_size", batch_size)
+    def _moments(self, x: Any, batch_size: int | None, *, doubt: bool) -> Moments:
+        options = len(self.by_lam[self.lam]), 0, "sampled", batch_size
         with isolated():
-            runner = Runner(self.network, new_inputs(self.network, x), [draws], batch_size)
-            each = chain.from_iterable(runner.outputs(draws))
-            for outputs in progress(each, "predicting", "draw", len(draws)):
-                moments.add(outputs)
-        if not moments.mean.isfinite().all():
-            raise not_finite(self.lam)
-        return moments
+            batches = new_inputs(self.network, x)
+            return predictive_moments(self.network, self.weights, batches, *options, doubt=doubt)
+
+    def export(self, draws: int | None = None, seed: int = 0) -> nn.Module:
+        """As :meth:`Posterior.export`, with all the draws, or with those that `sample` picks."""
+        picked = self._picked("draws", len(self.weights.rows) if draws is None else draws, seed)
+        with isolated():
+            return exported(self.network, picked, self.shaped_by, self.weights.also)
+
+    def save(self, path: str | os.PathLike[str], *, include_frozen: bool = True) -> None:
+        """Write the draws at every λ, and their diagnostics, as :meth:`Posterior.save` does."""
+        tensors = {"mean": self.network.flat_weights(), "shaped_by": torch.tensor(self.shaped_by.tolist(), dtype=torch.int64)}
+        for at, draws in enumerate(self.by_lam.values()):
+            tensors[f"draws/{at}"] = draws.weights
+            tensors |= {} if draws.tempered is None else {f"tempered/{at}": draws.tempered}
+        each = [{"lam": lam, "also": d.also, "report": d.report} for lam, d in self.by_lam.items()]
+        description = {"lam": self.lam, "tempering": self.tempering, "draws": each}
+        with isolated():
+            file = ModelFile(Path(path), SAMPLES_FORMAT, description, tensors)
+            file.write(self.network, include_frozen=include_frozen)
+
+    @classmethod
+    def from_file(cls, file: ModelFile, network: Network) -> Self:
+        about, tensors = file.description, file.tensors
+        by_lam = {
+            one["lam"]: Draws(
+                tensors[f"draws/{at}"],
+                tuple(one["also"]),
+                tensors.get(f"tempered/{at}"),
+                one["report"],
+            )
+            for at, one in enumerate(about["draws"])
+        }
+        return cls(network, by_lam, about["lam"], about["tempering"], tensors["shaped_by"].numpy())
 
     def __repr__(self) -> str:
-        chains, draws, size = self.by_lam[self.lam].weights.shape
+        chains, draws, _ = self.by_lam[self.lam].weights.shape
+        size = len(self.network.flat_weights())
         poor = "" if self.by_lam[self.lam].report.get("mixed", True) else ", NOT MIXED"
         return (
             f"<Samples: {self.network.likelihood.name}, {size:,} weights, {chains} × {draws:,} "
@@ -185,20 +197,22 @@ class Samples:
         )
 
 
-def not_finite(lam: float) -> OverflowError:
-    return OverflowError(
-        f"At lam={lam:g} some draws give NaN or infinite outputs. Scale the inputs as in training, "
-        "and leave out any chain that blew up."
-    )
-
-
-def diagnosed(draws: Draws, runner: Runner, likelihood: Likelihood, y: Tensor) -> Draws:
+def diagnosed(
+    network: Network, batches: Batches, every: Mapping[float, Draws]
+) -> dict[float, Draws]:
     """Add what the draws' outputs on the training examples say of them."""
-    series = [watched(likelihood, part, y) for part in runner.outputs(draws)]
-    values = torch.cat(series).view(*draws.weights.shape[:2], -1)
-    summed = values[..., 0].clone()
-    report = mixing(values.numpy()) | {
-        "log_likelihood": float(summed.mean()),
-        "log_likelihood_var": float(summed.var(correction=0)),
-    }
-    return replace(draws, tempered=summed, report=report)
+    if not any(draws.also for draws in every.values()):
+        network, batches = shortened(network, batches)
+    found = {}
+    for lam, draws in every.items():
+        predictive = sampled_predictive(network, batches, None, draws.also)
+        outputs = in_stacks(islice(predictive.outputs(draws.listed(network), 0), len(draws)))
+        series = [watched(network.likelihood, stack, batches.y) for stack in outputs]
+        values = torch.cat(series).view(*draws.weights.shape[:2], -1)
+        summed = values[..., 0].clone()
+        report = mixing(values.numpy()) | {
+            "log_likelihood": float(summed.mean()),
+            "log_likelihood_var": float(summed.var(correction=0)),
+        }
+        found[lam] = replace(draws, tempered=summed, report=report)
+    return found

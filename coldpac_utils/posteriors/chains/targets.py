@@ -7,33 +7,14 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from coldpac_utils.network.batches import Batches, first_rows
-from coldpac_utils.network.batches.inputs import Inputs
-from coldpac_utils.network.likelihoods import Categorical, Likelihood
-from coldpac_utils.network.network import Network, flatten, widened, working_floats
+from coldpac_utils.likelihoods.interface import HandDifferentiated
+from coldpac_utils.network.batches import Batches
+from coldpac_utils.network.network import Network, widened, working_floats
 from coldpac_utils.posteriors.chains.hamiltonian import LogLikelihood
+from coldpac_utils.predictives.vectorised import at_each, vmap_agrees
 
 _MOST_ACTIVATIONS = 2**26  # that the hand-written pass may hold at once
 _ACTIVATIONS = (nn.Tanh, nn.ReLU)
-
-
-class ManyWeights:
-    """A network's outputs at several sets of weights: under vmap, or in turn if it cannot."""
-
-    def __init__(self, network: Network, probe: Inputs) -> None:
-        self._network, self._together = network, True
-        try:
-            self(flatten(network.weights().values()).expand(2, -1), first_rows(probe, 2))
-        except Exception:  # vmap refuses control flow and some layers, with errors of many kinds.
-            self._together = False
-
-    def __call__(self, weights: Tensor, x: Inputs) -> Tensor:
-        def of_one(flat: Tensor) -> Tensor:
-            return self._network.called_with(self._network.unflatten(flat), x)
-
-        if self._together:
-            return torch.vmap(of_one)(weights)
-        return torch.stack([of_one(flat) for flat in weights])
 
 
 class ByAutograd:
@@ -43,13 +24,14 @@ class ByAutograd:
         self._network, self._batches = network, batches
         floats = 16 * working_floats(weights.device) // len(weights)
         self._rows = max(32, floats // max(network.activations(batches.probe)))
-        self._outputs = ManyWeights(network, batches.probe)
+        self._vectorised = vmap_agrees(network, batches.probe)
 
     def __call__(self, weights: Tensor, _needs_value: bool = True) -> tuple[Tensor, Tensor]:
         leaf, total = weights.detach().requires_grad_(), widened(weights.new_zeros(len(weights)))
         with torch.enable_grad():
             for x, y in self._batches.split(self._rows):
-                each = self._network.likelihood.log_likelihood(self._outputs(leaf, x), y)
+                outputs = at_each(self._network, leaf, x, vectorised=self._vectorised)
+                each = self._network.likelihood.log_likelihood(outputs, y)
                 each.sum().backward(inputs=[leaf])
                 total += widened(each.detach()).sum(1)
         return total, torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
@@ -68,16 +50,15 @@ class Dense:
 
     shapes: Sequence[tuple[int, int]]
     activations: Sequence[nn.Module]
-    likelihood: Likelihood
+    likelihood: HandDifferentiated
     x: Tensor
     y: Tensor
 
     @classmethod
-    def of(cls, model: nn.Sequential, likelihood: Likelihood, x: Tensor, y: Tensor) -> Self:
+    def of(cls, model: nn.Sequential, likelihood: HandDifferentiated, x: Tensor, y: Tensor) -> Self:
         """Take the tasks' inputs and targets with the examples second, as a model would."""
         layers = [layer for layer in model if isinstance(layer, nn.Linear)]
-        if isinstance(likelihood, Categorical):
-            y = nn.functional.one_hot(y, layers[-1].out_features)
+        y = likelihood.encoded(y, layers[-1].out_features)
         shapes = [(layer.out_features, layer.in_features) for layer in layers]
         return cls(
             shapes, list(model)[1::2], likelihood, x.mT.contiguous(), y.to(x).mT.contiguous()
@@ -96,7 +77,9 @@ class Dense:
         for kind, matrix, bias in zip(self.activations, matrices[1:], parts[3::2], strict=True):
             hidden.append(value.tanh_() if isinstance(kind, nn.Tanh) else value.relu_())
             value = torch.bmm(matrix, hidden[-1]).add_(bias[:, :, None])
-        total, upstream = self._score(value.view(tasks, -1, *value.shape[1:]), needs_value)
+        outputs = value.view(tasks, -1, *value.shape[1:])
+        total, upstream = self.likelihood.total_and_slope(outputs, self.y[:, None], needs_value)
+        total = widened(total).sum(2).flatten() if needs_value else total
         upstream, slopes = upstream.flatten(0, 1), []
         for kind, matrix in zip(self.activations[::-1], matrices[:0:-1], strict=True):
             below = hidden.pop()
@@ -108,21 +91,6 @@ class Dense:
                 upstream = torch.ops.aten.threshold_backward(upstream, below, 0)
         lowest = torch.bmm(upstream.view(tasks, -1, examples), self.x.mT).view(chains, -1)
         return total, torch.cat([lowest, upstream.sum(2), *slopes[::-1]], 1)
-
-    def _score(self, outputs: Tensor, needs_value: bool) -> tuple[Tensor, Tensor]:
-        """The log-likelihood of (tasks, chains, width, examples) outputs, and its slope in them."""
-        y, total = self.y[:, None], outputs.new_empty(0)
-        if isinstance(self.likelihood, Categorical):
-            if needs_value:
-                total = widened((outputs.log_softmax(2) * y).sum(2)).sum(2).flatten()
-            # Far smaller probabilities would be denormal numbers, which a CPU handles slowly.
-            odds = outputs.sub_(outputs.amax(2, keepdim=True)).clamp_min_(-40).exp_()
-            return total, torch.addcdiv(y, odds, odds.sum(2, keepdim=True), value=-1)
-        residuals = y - outputs
-        if needs_value:
-            squares = widened(residuals.square().sum(2))
-            total = self.likelihood.log_density(squares, y.shape[2]).sum(2).flatten()
-        return total, residuals.div_(self.likelihood.noise_var)
 
 
 def _as_dense(network: Network, batches: Batches, chains: int) -> Dense | None:
@@ -143,7 +111,8 @@ def _as_dense(network: Network, batches: Batches, chains: int) -> Dense | None:
         and layers[-1].out_features == network.width(x)
         and chains * len(x) * sum(network.activations(x)) <= _MOST_ACTIVATIONS
     )
-    return Dense.of(model, network.likelihood, x[None], batches.y[None]) if suits else None
+    by_hand = network.likelihood.by_hand()
+    return Dense.of(model, by_hand, x[None], batches.y[None]) if suits and by_hand else None
 
 
 def target_for(network: Network, batches: Batches, weights: Tensor) -> LogLikelihood:

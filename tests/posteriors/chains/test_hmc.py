@@ -6,8 +6,9 @@ import torch
 from torch import nn
 
 import coldpac_utils as cp
+from coldpac_utils.likelihoods.categorical import Categorical
+from coldpac_utils.likelihoods.gaussian import Gaussian
 from coldpac_utils.network.batches import InMemory
-from coldpac_utils.network.likelihoods import Categorical, Gaussian
 from coldpac_utils.network.network import Network
 from coldpac_utils.posteriors.chains import hamiltonian, targets
 from coldpac_utils.weights.noise import stream
