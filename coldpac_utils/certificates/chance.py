@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from coldpac_utils.certificates.unpaid_state import Observed
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.network import Network, widened
 from coldpac_utils.network.state import held_tensors
 
 _CHANCE = 3.0  # Unrelated labels score more than this once in 700 samples.
 _CLEAR = 8.0  # So many standard deviations leave no doubt.
+_ROUNDING = 1e-12  # Constant predictions leave nothing but this.
 _RIVALS, _FEWEST_RIVALS, _FEWEST_ROWS = 300, 15, 1_000
 
 
@@ -30,19 +32,23 @@ def _score(network: Network, batches: Batches) -> float:
             centres = f.mean(1, keepdim=True).nan_to_num(), sum(totals) / sum(counts)
         terms = ((f - centres[0]) * (likelihood.truth(y, f.dtype, len(f)) - centres[1])).sum(0)
         products.append(likelihood.by_example(terms, y))
-    return float(torch.cat(products).sum() / torch.cat(products).norm())
+    return float(torch.cat(products).sum() / (torch.cat(products).norm() + _ROUNDING))
 
 
-def beats_chance(prior: Network, batches: Batches, suspects: Collection[str]) -> bool:
-    """Whether `prior` predicts the sample, and better than with any noise in the suspects' place.
+def beats_chance(observed: Observed, prior_mean: Tensor, suspects: Collection[str]) -> bool:
+    """Whether the prior predicts the sample, and better than with noise in the suspects' place.
 
     An untrained network often predicts a little, and a checkpoint's part of it may predict well.
     Both hold for its rivals too, so an untrained one beats them all only once in `_RIVALS`.
     """
+    network, batches = observed.short
+    if not suspects or not (score := _score(network.holding(prior_mean), batches)) > _CHANCE:
+        return False
+    if not set(suspects) <= set(network.names):  # The short network skips the frozen layers.
+        network, batches = observed.whole
+    prior = network.holding(prior_mean)
     held = [tensor for path, tensor in held_tensors(prior.model).items() if path in suspects]
     tensors = [t for t in held if t.is_floating_point() and t.layout == torch.strided]
-    if not (tensors and (score := _score(prior, batches)) > _CHANCE):
-        return False
     generator = torch.Generator().manual_seed(0)
     # The score grows with the root of the rows, so a clear one needs only some of them.
     if (rows := max(_FEWEST_ROWS, int(len(batches) * (_CLEAR / score) ** 2))) < len(batches):

@@ -128,10 +128,9 @@ class Sources:
             raise ValueError(_UNACCOUNTED.format(listed(state), source))
         if posterior.provenance.prior_is_map and not read and left.keys() & means.keys():
             raise ValueError(_AT_THE_MAP)
-        # The shorter network has only the random weights, so other suspects need the whole one.
-        network, batches = observed.whole if state else observed.short
-        prior = network.holding(posterior.prior_mean)
-        if not posterior.provenance.untrained and beats_chance(prior, batches, left):
+        if not posterior.provenance.untrained and beats_chance(
+            observed, posterior.prior_mean, left
+        ):
             raise ValueError(_PREDICTS.format(listed(left)))
         rest = f"the unpaid values of {listed(names)}, " if names else ""
         return [*assumed, f"no data shaped {rest}the prior's variance or any input scaling"]

@@ -25,7 +25,9 @@ def resolved(
     """Whether each row would, without its bias, stay behind the row before it, or the best row."""
     nll, bias = rows.nll.to_numpy(), rows.nll_bias.to_numpy()
     ahead = nll.min() if only_best else np.sort(nll)[np.sort(nll).searchsorted(nll) - 1]
-    stays = max(_MARGIN, y[0].numel()) * bias <= nll - ahead + ties(rows, tolerance)
+    stays = max(_MARGIN, y[0].numel() * y.is_floating_point()) * bias <= nll - ahead + ties(
+        rows, tolerance
+    )
     return np.where(nll == nll.min(), bias <= _QUOTED_BIAS, stays)
 
 

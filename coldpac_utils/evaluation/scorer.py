@@ -74,7 +74,7 @@ def scores_of_outputs(likelihood: Likelihood, outputs: Tensor, y: Tensor) -> Sco
 
 
 class Scorer:
-    """Scores a `Posterior` or `Samples` of one network on checked examples. Use it inside `isolated`.
+    """Scores posteriors or samples of one network on checked examples, inside `isolated`.
 
     The sampled predictive takes any λ, prior and tempering. The linearised one takes only `lams`.
     """

@@ -19,7 +19,7 @@ class Multilabel(Likelihood):
         if y.shape[1] != width or ((y != 0) & (y != 1)).any():
             raise ValueError(
                 f"The labels in {argument} must be 0 or 1, with a column for each of the model's "
-                f"{width} logits, but they have {y.shape[1]} and run from {y.min():g} to {y.max():g}."
+                f"{width} logits. They have {y.shape[1]}, and run from {y.min():g} to {y.max():g}."
             )
         return y.to(outputs.device, torch.int64)
 

@@ -21,7 +21,7 @@ class RealValued(Likelihood):
         if (needed := self.outputs_per_target * y.shape[1]) != width:
             raise ValueError(
                 f"The targets in {argument} have {y.shape[1]} values per example, for which "
-                f'"{self.name}" needs {needed} outputs, but the model gives {width}.'
+                f'"{self.name}" needs {needed} output(s), but the model gives {width}.'
             )
         return y.to(outputs)
 

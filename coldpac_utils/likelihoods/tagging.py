@@ -38,8 +38,8 @@ class Tagging(Likelihood):
         # Another batch may be longer than the one that gave these outputs.
         if len(ours) != len(theirs) or ours[1:] != theirs[1:] or ours < theirs:
             raise ValueError(
-                f"The model returns {tuple(outputs.shape[1:])} values per example, and the labels in "
-                f"{argument} have the shape {ours}. {_SHAPES}"
+                f"The model returns {tuple(outputs.shape[1:])} values per example, and the labels "
+                f"in {argument} have the shape {ours}. {_SHAPES}"
             )
         if (y == IGNORED).all():
             raise ValueError(f"All the labels in {argument} are {IGNORED}, so none of them counts.")

@@ -3,6 +3,8 @@
 import numpy as np
 from torch import Tensor
 
+from coldpac_utils.network.batches import InMemory
+from coldpac_utils.network.frozen import shortened
 from coldpac_utils.network.network import Network
 from coldpac_utils.posteriors.probe import described_inputs, made_up_inputs
 from coldpac_utils.predictives.served import Served
@@ -15,4 +17,6 @@ def exported(
     """Each of the `draws` holds the random weights, and then the tensors named in `also`."""
     x = made_up_inputs(described_inputs(template), draws.device)
     network = template.around(template.holding().model, (*template.names, *also))
-    return Served(network, draws, shaped_by, vectorised=vmap_agrees(template, x))
+    vectorised = vmap_agrees(template, x)
+    is_head = vectorised and not also and shortened(template, InMemory(x))[0] is not template
+    return Served(network, draws, shaped_by, vectorised=vectorised, is_head=is_head)

@@ -49,7 +49,7 @@ def fit(
         data: An (x, y) pair, a mapping with ``"labels"``, or a Dataset or DataLoader of either. An
             x that is a tuple is passed to the model by position, and a mapping by keyword.
         likelihood: ``"classification"``, ``"multilabel"``, ``"heteroscedastic"``, or
-            ``"regression"`` with variance `noise_var`. See :ref:`the likelihoods <own-likelihoods>`.
+            ``"regression"`` with variance `noise_var`. See :ref:`the table <own-likelihoods>`.
         structure: ``"isotropic"``, ``"diagonal"``, ``"kfac"`` or ``"block"``. The last two
             give a diagonal block to any parameter that has no Kronecker factors.
         prior_var: The prior's variance for each weight: a number, a mapping from parameter names

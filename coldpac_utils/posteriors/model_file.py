@@ -96,7 +96,7 @@ class ModelFile:
         path, description, tensors = self.path, self.description, self.tensors
         if description.get("needs_output") and output is None:
             raise ValueError(f"{path} was fitted with output=. Give load the same function.")
-        # Version 1 does not list the types or the fixed tensors. Its names may be a compiled model's.
+        # Version 1 lists neither types nor fixed tensors. Its names may be a compiled model's.
         unlisted = [name.removeprefix("fixed/") for name in tensors if name.startswith("fixed/")]
         fixed = {
             plain_name(name): _from_plain(tensors, f"fixed/{name}")
@@ -138,8 +138,8 @@ class ModelFile:
         found = probed_outputs(network, mean, form)
         if found is None or not all(map(agree, found.to(saved), saved)):
             raise ValueError(
-                f"With the weights in {self.path}, model computes something else than the saved one "
-                "did. Build it with the same code and settings, such as lora_alpha or the "
+                f"With the weights in {self.path}, model computes something else than the saved "
+                "one did. Build it with the same code and settings, such as lora_alpha or the "
                 "activation, and give the same output= if there was one."
             )
         x = made_up_inputs(form, mean.device)

@@ -192,10 +192,10 @@ class Posterior:
         """Split each prediction's uncertainty by its source. The arguments are `predict`'s.
 
         Returns:
-            A row per input, or per position. ``aleatoric`` is what one drawn network is unsure of, on average.
-            ``epistemic`` is what the draws disagree on, and ``total`` is the sum of the two. They
-            are entropies in nats for classification, and variances summed over the outputs for
-            regression.
+            A row per input, or per position. ``aleatoric`` is what one drawn network is unsure of,
+            on average. ``epistemic`` is what the draws disagree on, and ``total`` is the sum of the
+            two. They are entropies in nats for labels, and variances summed over the outputs for
+            real targets.
         """
         return self._moments(x, draws, seed, predictive, batch_size, doubt=True).uncertainty()
 

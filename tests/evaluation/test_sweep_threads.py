@@ -7,7 +7,7 @@ from torch import nn
 from zoo import MODELS, Custom, case
 
 import coldpac_utils as cp
-from coldpac_utils.predictives import sampled
+from coldpac_utils.predictives import predict, sampled
 
 LAMS = [100, 0.01, 1, 10, 0.1]
 
@@ -17,7 +17,10 @@ def overlapped_and_right(model, x, pool, draws=6):
     data = x, torch.arange(len(x)) % 3
     posterior = cp.fit(model, data, structure="diagonal", prior_var=0.3)
     alone = pd.concat([cp.sweep(posterior, data, [lam], draws, max_draws=8) for lam in LAMS])
-    with patch.object(sampled, "_WORTH_OVERLAPPING", 0):
+    with (
+        patch.object(sampled, "_WORTH_OVERLAPPING", 0),
+        patch.object(predict, "MOST_ACTIVATIONS", 0),
+    ):
         together = cp.sweep(posterior, data, LAMS, draws, max_draws=8)
     pd.testing.assert_frame_equal(together, alone.reset_index(drop=True), rtol=1e-8)
     return pool.called

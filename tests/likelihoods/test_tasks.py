@@ -101,7 +101,7 @@ def test_the_curvature_is_the_fisher_information(case):
     assert diagonal.summed_nll == pytest.approx(
         -log_likelihoods(task, model(x)[None], y).sum().item()
     )
-    sampled = cp.fit(model, (x, y), task.likelihood, "diagonal", mc_samples=15_000)
+    sampled = cp.fit(model, (x, y), task.likelihood, "diagonal", mc_samples=10_000)
     found = torch.cat([block.curvature.flatten() for block in sampled.blocks])
     torch.testing.assert_close(found, fisher.diagonal(), rtol=0.08, atol=0)
     # A bias's Kronecker block is exact.

@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -97,8 +98,8 @@ def test_gradients_that_are_not_the_outputs_are_refused(features, tmp_path):
     model = Custom(lambda m, x: m.head(features(m, x)), a=nn.Linear(4, 4), head=nn.Linear(4, 3))
     with pytest.raises(ValueError, match=r"Moving a\.weight.* otherwise than autograd says"):
         cp.fit(model, (X, Y))
-    honest = Custom(lambda m, x: m.head(m.a(x)), a=model.a, head=model.head)
-    cp.fit(honest, (X, Y)).save(tmp_path / "p")
+    with patch("coldpac_utils.posteriors.problem.check_gradients"):
+        cp.fit(model, (X, Y), structure="isotropic").save(tmp_path / "p")
     with pytest.raises(ValueError, match="otherwise than autograd says"):
         cp.load(tmp_path / "p", model).predict(X, predictive="linearised")
     model.a.requires_grad_(False)
@@ -191,10 +192,10 @@ def test_a_slow_fit_says_so_before_it_starts_and_names_the_cure():
     assert cp.fit(model, data, mc_samples=1).mc_samples == 1
 
 
-def test_a_slow_regression_is_not_told_to_use_mc_samples(monkeypatch):
+def test_a_slow_fit_of_one_output_is_not_told_to_use_mc_samples(monkeypatch):
     monkeypatch.setattr(cost, "_PATIENCE", 0)
     with pytest.warns(UserWarning, match="Fewer rows"):
-        cp.fit(mlp(), (X, X[:, :3]), "regression")
+        cp.fit(mlp(1), (X, X[:, :1]), "regression")
 
 
 def around_mlp(run, **parts):

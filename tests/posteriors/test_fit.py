@@ -143,7 +143,7 @@ def with_nan_weight():
         (lambda x, y: {"data": (x, y / 2)}, "not whole numbers"),
         (lambda x, y: {"data": (x, torch.eye(3)[y])}, "one-hot"),
         (lambda x, y: {"data": (x, ["a"] * 9)}, "targets in data must be numbers"),
-        (lambda x, y: {"likelihood": "regression"}, "1 values per example but the model gives 3"),
+        (lambda x, y: {"likelihood": "regression"}, "1 values per example.* the model gives 3"),
         (lambda x, y: {"model": with_nan_weight()}, "model has NaN.*'2.bias'"),
         (lambda x, y: {"model": mlp().requires_grad_(False)}, "no trainable"),
         (lambda x, y: {"model": nn.Sequential(mlp(), nn.Softmax(1))}, "needs logits"),

@@ -81,6 +81,12 @@ def test_exported_programs_run_where_coldpac_cannot_be_imported(tmp_path):
     texts, labels = collated(sentences(), "mapping")
     adapted = cp.fit(with_lora(distilbert(1)), (texts, labels), structure="isotropic")
     free = {"dynamic_shapes": ({0: torch.export.Dim("rows")},)}
+    head = cp.fit(distilbert(1), (texts, labels), subset="last_layer").export(50)
+    shapes = torch.export.ShapesCollection()
+    for part in texts.values():
+        shapes[part] = {0: torch.export.Dim.DYNAMIC}
+    graph = torch.export.export(head, (), texts, dynamic_shapes=shapes).graph
+    assert str(graph).count("aten.embedding.") == 2  # One for the words, and one for their places.
     cases = [
         (samples.export(), (x,), {}, free, (x[:5],)),
         (regression.export(12), (x,), {}, free, (x[:5],)),

@@ -20,6 +20,20 @@ def convolutional(structure="kfac", outputs=3, likelihood="classification", devi
     return model, cp.fit(model, (x, y), likelihood, structure, prior_var=0.05), (x, y)
 
 
+# These are dense layers all the way down, or their head would share a weight or mix positions.
+UNSPLIT = {
+    "mlp",
+    "bare",
+    "inplace",
+    "half_frozen",
+    "tied",
+    "twice",
+    "unused",
+    "flipped",
+    "sequence",
+}
+
+
 def draws(posterior, x, count):
     with torch.no_grad():
         source = SharedTrunkPredictive.if_suited(*ingredients(posterior, x), None)
@@ -56,12 +70,14 @@ def test_the_result_does_not_depend_on_the_batch_size():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_an_awkward_model_is_split_exactly_or_not_at_all(name, monkeypatch):
+def test_an_awkward_trunk_is_split_off_exactly(name, monkeypatch):
     monkeypatch.setattr(shared_trunk, "_TRUNK_COST", 0)
-    model, x, y = case(name)
-    frozen = cp.fit(model, (x, y), structure="isotropic", prior_var=1e-18)
-    found = draws(frozen, x, 1)
-    if found is not None:
+    trunk, x, y = case(name)
+    model = nn.Sequential(trunk, nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 3)).double()
+    found = draws(cp.fit(model, (x, y), structure="isotropic", prior_var=1e-18), x, 1)
+    if name in UNSPLIT:
+        assert found is None
+    else:
         assert torch.allclose(found[0], model.eval()(x.clone()), atol=1e-6)
 
 

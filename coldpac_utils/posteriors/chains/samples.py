@@ -163,7 +163,10 @@ class Samples:
 
     def save(self, path: str | os.PathLike[str], *, include_frozen: bool = True) -> None:
         """Write the draws at every λ, and their diagnostics, as :meth:`Posterior.save` does."""
-        tensors = {"mean": self.network.flat_weights(), "shaped_by": torch.tensor(self.shaped_by.tolist(), dtype=torch.int64)}
+        tensors = {
+            "mean": self.network.flat_weights(),
+            "shaped_by": torch.tensor(self.shaped_by.tolist(), dtype=torch.int64),
+        }
         for at, draws in enumerate(self.by_lam.values()):
             tensors[f"draws/{at}"] = draws.weights
             tensors |= {} if draws.tempered is None else {f"tempered/{at}": draws.tempered}
