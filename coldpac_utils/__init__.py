@@ -9,12 +9,13 @@ from coldpac_utils.guest import import_quietly
 
 if TYPE_CHECKING:
     from coldpac_utils import bounds, theory
-    from coldpac_utils.certificates.certificate import Certificate
-    from coldpac_utils.certificates.certify import certify
     from coldpac_utils.certificates.training import fit_for_bound
     from coldpac_utils.diagnosis.diagnose import Diagnosis, diagnose
     from coldpac_utils.evaluation import metrics
     from coldpac_utils.evaluation.sweep import sweep
+    from coldpac_utils.guarantees.certificate import Certificate
+    from coldpac_utils.guarantees.certify import certify
+    from coldpac_utils.guarantees.saved import load_certificate
     from coldpac_utils.own_table.predictor import Predictor, load_predictor
     from coldpac_utils.plots.sweep import plot
     from coldpac_utils.posteriors.chains.hmc import hmc
@@ -40,6 +41,7 @@ __all__ = [
     "from_samples",
     "hmc",
     "load",
+    "load_certificate",
     "load_predictor",
     "metrics",
     "plot",
@@ -49,12 +51,12 @@ __all__ = [
 
 _MODULES = {"bounds": "bounds", "metrics": "evaluation.metrics", "theory": "theory"}
 _DEFINED_IN = {
-    "Certificate": "certificates.certificate",
+    "Certificate": "guarantees.certificate",
     "Diagnosis": "diagnosis.diagnose",
     "Posterior": "posteriors.posterior",
     "Predictor": "own_table.predictor",
     "Samples": "posteriors.chains.samples",
-    "certify": "certificates.certify",
+    "certify": "guarantees.certify",
     "diagnose": "diagnosis.diagnose",
     "fit": "posteriors.fit",
     "fit_for_bound": "certificates.training",
@@ -62,6 +64,7 @@ _DEFINED_IN = {
     "from_samples": "posteriors.chains.importing",
     "hmc": "posteriors.chains.hmc",
     "load": "posteriors.posterior",
+    "load_certificate": "guarantees.saved",
     "load_predictor": "own_table.predictor",
     "plot": "plots.sweep",
     "sweep": "evaluation.sweep",

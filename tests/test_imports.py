@@ -20,18 +20,19 @@ LAYERS = [
     {"runs"},
     {"own_table", "diagnosis"},
     {"plots"},
+    {"guarantees"},
     {"certificates"},
     {"evaluation"},
     {"posteriors"},
     {"predictives"},
     {"weights"},
     {"network"},
-    {"models", "data", "theory"},
+    {"models", "data", "records", "theory"},
     {"bounds"},
     {"checks", "files", "guest", "progress"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
-TORCH_FREE = ["bounds", "data", "plots", "publishing", "theory"]
+TORCH_FREE = ["bounds", "data", "plots", "publishing", "records", "theory"]
 HEAVY = {"laplace", "netcal", "torch", "torchvision"}
 # Each module's path, by its name within the package. The package's own `__init__` is left out.
 MODULES = {
@@ -94,7 +95,7 @@ def test_imports_run_one_way(part):
 
 def test_there_is_no_circle():
     graph = {module: set(needs(module)) for module in MODULES}
-    assert "posteriors.posterior" in graph["certificates.certificate"]
+    assert "posteriors.posterior" in graph["guarantees.certificate"]
     assert set(TopologicalSorter(graph).static_order()) == MODULES.keys()  # A circle raises.
 
 

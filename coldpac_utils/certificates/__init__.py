@@ -1,1 +1,1 @@
-"""PAC-Bayes certificates, their checks, and training for a tight one."""
+"""What a certificate rests on: its checks, its losses, the Gibbs risk, and training for it."""

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
@@ -42,9 +43,13 @@ class Checkpoint:
         tensors = [t for t in tree_leaves(saved) if isinstance(t, Tensor)]
         return cls(str(source), [t for t in tensors if _is_dense(t)])
 
-    def __str__(self) -> str:
+    @cached_property
+    def fingerprint(self) -> str:
         digests = "".join(sorted(digest(tensor) for tensor in self.tensors))
-        return f"{self.name} (digest {hashlib.sha256(digests.encode()).hexdigest()[:16]})"
+        return hashlib.sha256(digests.encode()).hexdigest()
+
+    def __str__(self) -> str:
+        return f"{self.name} (digest {self.fingerprint[:16]})"
 
     def lacking(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Those whose values it does not hold, under any name or shape, even in half precision."""

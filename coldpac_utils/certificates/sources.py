@@ -113,10 +113,7 @@ class Sources:
         means = posterior.network.unflatten(posterior.prior_mean)
         variances = {f"the prior variances of {b.names[0]}": b.prior_var for b in posterior.blocks}
         unpaid = observed.state | means | {name: v for name, v in variances.items() if v.ndim}
-        left = {name: tensor for name, tensor in unpaid.items() if not _is_constant(tensor)}
-        for checkpoint in read:
-            left = checkpoint.lacking(left)
-        left = _not_as_built(posterior.network.model, left)
+        left = unexplained(posterior.network.model, unpaid, read)
         names = [*left, *observed.outside_torch()]
         if self.pretrained_on and names and not read:
             raise ValueError(_NO_CHECKPOINT.format(listed(names)))
@@ -134,6 +131,16 @@ class Sources:
             raise ValueError(_PREDICTS.format(listed(left)))
         rest = f"the unpaid values of {listed(names)}, " if names else ""
         return [*assumed, f"no data shaped {rest}the prior's variance or any input scaling"]
+
+
+def unexplained(
+    model: nn.Module, tensors: dict[str, Tensor], read: list[Checkpoint]
+) -> dict[str, Tensor]:
+    """Those that are no constant, in no checkpoint, and no part of the architecture."""
+    left = {name: tensor for name, tensor in tensors.items() if not _is_constant(tensor)}
+    for checkpoint in read:
+        left = checkpoint.lacking(left)
+    return _not_as_built(model, left)
 
 
 def _is_constant(tensor: Tensor) -> bool:

@@ -63,7 +63,7 @@ def _as_bundle_for(weight: Tensor, together: bool, x: Any) -> Inputs:
     return replace(moved, call=Arguments(x.call.names, together))
 
 
-def _forms(x: Inputs, weight: Tensor) -> Iterator[Callable[[Inputs], Inputs]]:
+def input_forms(x: Inputs, weight: Tensor) -> Iterator[Callable[[Inputs], Inputs]]:
     """The conversions to try. laplace-torch's models take a mapping as one argument."""
     weight = weight.new_empty(0)  # A conversion must not keep a copy of the model alive.
     if isinstance(x, Bundle):
@@ -81,7 +81,7 @@ def _accepted(
     """The first conversion of the inputs that the model takes, and the outputs of a few of them."""
     network, x = template.holding(), batches.probe
     failures: dict[str, Exception] = {}
-    for convert in _forms(x, next(iter(network.weights().values()))):
+    for convert in input_forms(x, next(iter(network.weights().values()))):
         try:
             outputs = network.called(convert(first_rows(x, 3)))
         except (*REJECTIONS, KeyError, AttributeError) as error:

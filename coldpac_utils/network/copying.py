@@ -24,6 +24,8 @@ def _unwrapped(module: nn.Module) -> nn.Module:
 def _original(function: Any) -> Any:
     """The function that torch.compile has wrapped, or else the function itself."""
     while getattr(function, "__globals__", {}).get("__name__", "").startswith("torch._dynamo."):
+        if not hasattr(function, "__wrapped__"):  # torch.export leaves one that wraps nothing.
+            break
         function = function.__wrapped__
     return function
 

@@ -41,6 +41,7 @@ class Provenance:
     tuned_on: np.ndarray | None = None
     priors_searched: int = 1
     lams_searched: int = 1
+    draws_scored: int = 0  # by single-draw certificates so far
 
     @classmethod
     def of(

@@ -80,6 +80,9 @@ def _parser() -> argparse.ArgumentParser:
         "--device", metavar="D", help="default: cpu for what a CPU computed, otherwise auto"
     )
 
+    check = command(_check, "check", "recompute a saved certificate's bound from its own numbers")
+    check.add_argument("file", metavar="FILE", type=_path, help="what Certificate.save wrote")
+
     report = command(_report, "report", "train, sweep and certify on your own table")
     _add_table(report)
     report.add_argument("--target", metavar="COLUMN", required=True, help="the column to predict")
@@ -205,6 +208,13 @@ def _verify(options: argparse.Namespace) -> None:
     if any(finding.problems for finding in findings):
         raise PublishingError(summary(findings))
     print(summary(findings))
+
+
+def _check(options: argparse.Namespace) -> None:
+    from coldpac_utils.records.audit import audit
+
+    with _plain_errors():
+        print(audit(options.file))
 
 
 def _spelling(options: argparse.Namespace, first_year: int | None = None) -> "Spelling":
