@@ -18,12 +18,17 @@ from coldpac_utils.posteriors.posterior import Posterior
 FEATURES, EXAMPLES = 40, 400
 LAMS, PRIOR_VARS = (1.0, 10.0), (1.0, 10.0)
 DRAWS = 8000
+# With few examples and many draws, some draw fits them by luck. A large δ makes failures show.
+FEW_EXAMPLES, RIVALS, LARGE_DELTA = 12, 512, 0.5
+
+
+def true_risk(weights: Tensor) -> float:
+    """The exact risk, averaged over the rows of `weights`. The truth is the first axis."""
+    return float((weights[:, 0] / weights.norm(dim=1)).clamp(-1, 1).acos().mean() / math.pi)
 
 
 def true_gibbs_risk(posterior: Posterior) -> float:
-    """The exact risk, averaged over 200 draws. The truth is the first axis."""
-    weights = posterior.sample(200, seed=1)
-    return float((weights[:, 0] / weights.norm(dim=1)).clamp(-1, 1).acos().mean() / math.pi)
+    return true_risk(posterior.sample(200, seed=1))
 
 
 def _trained(x: Tensor, y: Tensor) -> nn.Module:
@@ -58,4 +63,25 @@ def simulate(trials: int, *, seed: int = 0) -> pd.DataFrame:
                 found = cp.certify(posterior, data, **options)
                 risk = true_gibbs_risk(found.posterior)
                 rows.append({"trial": trial, "name": name, "bound": found.bound, "risk": risk})
+    return pd.DataFrame(rows)
+
+
+def simulate_single_draws(trials: int, *, seed: int = 0) -> pd.DataFrame:
+    """A row per sample, for the best of many draws from a posterior that is nearly the prior.
+
+    `unpaid` is the bound without the ledger's line for those draws, and so is no certificate.
+    """
+    rows = []
+    with seeded(seed):
+        for trial in range(trials):
+            x, model = torch.randn(FEW_EXAMPLES, FEATURES), nn.Linear(FEATURES, 1, bias=False)
+            nn.init.zeros_(model.weight)
+            data = (x, (x[:, 0] > 0).long())
+            posterior = cp.fit(model, data, structure="diagonal", prior_var=1.0).at(1e-3)
+            options: dict = {"delta": LARGE_DELTA, "draws": RIVALS, "seed": trial}
+            found = cp.certify(posterior, data, prior_data=None, method="single_draw", **options)
+            assert found.model is not None
+            unpaid = sum(cost for term, cost in found.ledger if "draws" not in term)
+            risk = true_risk(found.model.get_parameter("weight").detach())
+            rows.append({"trial": trial, "bound": found.bound, "unpaid": unpaid, "risk": risk})
     return pd.DataFrame(rows)

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from torch import nn
 
 import coldpac_utils as cp
 from coldpac_utils.experiments import coverage
+from coldpac_utils.records.arithmetic import SingleDraw
 
 
 def test_the_true_risk_is_the_error_on_fresh_data():
@@ -22,3 +25,17 @@ def test_certificates_cover_the_true_risk_and_an_invalid_bound_is_caught():
     assert failures["maurer"] <= 0.05 and failures["catoni"] <= 0.05
     assert failures["invalid"] > 0.5
     assert trials.bound[trials.name == "maurer"].median() < 0.5  # a vacuous bound covers anything
+
+
+def test_a_single_draw_covers_its_true_risk():
+    trials = coverage.simulate_single_draws(14)
+    assert (trials.bound < trials.risk).mean() <= coverage.LARGE_DELTA
+    assert (trials.bound - trials.risk).median() < 0.25  # a bound of 1 covers anything
+    assert (trials.unpaid < trials.risk).mean() > coverage.LARGE_DELTA
+
+
+def test_that_fails_once_the_payment_for_draws_is_taken_out(monkeypatch):
+    paid = SingleDraw.__call__
+    monkeypatch.setattr(SingleDraw, "__call__", lambda self, *a: paid(replace(self, draws=1), *a))
+    trials = coverage.simulate_single_draws(14)
+    assert (trials.bound < trials.risk).mean() > coverage.LARGE_DELTA
