@@ -21,6 +21,7 @@ parts:
       - file: book/related_work
   - caption: The library
     chapters:
+      - file: book/shipping
       - file: book/own_network
       - file: book/own_table
       - file: book/certificates

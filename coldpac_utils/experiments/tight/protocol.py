@@ -28,16 +28,17 @@ NETWORK_BITS = {"hidden": 9, "channels": 4, "prior_tenths": 4}  # tenths of the 
 CODE_BITS = 64
 SPARE_BITS = CODE_BITS - sum((FEATURE_BITS | NETWORK_BITS).values()) - 1
 
-# Published certificates on the Gibbs error, by study and kind of prior.
+# Published certificates on the error, by study and kind of prior.
 PUBLISHED = {
     ("mnist", "data-free"): {
         "Pérez-Ortiz et al.": 0.2165,
         "Wu et al.": 0.158,
         "Lotfi et al.": 0.116,
+        "Bazinet et al.": 0.031,
     },
     ("binary_mnist", "data-free"): {"Dziugaite and Roy": 0.161},
     ("fashion_mnist", "data-free"): {"Lotfi et al.": 0.328, "Wu et al.": 0.242},
-    ("cifar10", "data-free"): {"Lotfi et al.": 0.582},
+    ("cifar10", "data-free"): {"Lotfi et al.": 0.582, "Bazinet et al.": 0.485},
     ("mnist", "learned"): {"Pérez-Ortiz et al.": 0.0155},
     ("mnist", "transfer"): {"Lotfi et al.": 0.090},
     ("fashion_mnist", "transfer"): {"Lotfi et al.": 0.282},
