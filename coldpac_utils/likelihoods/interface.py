@@ -63,6 +63,7 @@ class Likelihood(ABC):
         predicts_variance: Whether `prediction` needs more than the mean.
         ignores_shift: Whether adding one number to all of an example's outputs changes nothing.
         by_position: Whether the width follows the length of each batch.
+        loss_is_mean_over: What an example's bounded loss averages, if it has several labels.
         noise_var: The variance of the targets' noise, if that is one number that can be set.
     """
 
@@ -74,6 +75,7 @@ class Likelihood(ABC):
     predicts_variance: ClassVar[bool] = False
     ignores_shift: ClassVar[bool] = False
     by_position: ClassVar[bool] = False
+    loss_is_mean_over: ClassVar[str] = ""
     noise_var: float | None = None
 
     @classmethod

@@ -13,6 +13,7 @@ from coldpac_utils.likelihoods.interface import BoundedLoss, Likelihood
 @dataclass(frozen=True)
 class Multilabel(Likelihood):
     name = "multilabel"
+    loss_is_mean_over = "each example's labels"
 
     def targets(self, y: Tensor, outputs: Tensor, argument: str) -> Tensor:
         y, width = y.reshape(len(y), -1), self.flattened(outputs).shape[1]
@@ -58,5 +59,5 @@ class Multilabel(Likelihood):
         return replace(
             of_one,
             per_example=lambda f, y: of_one(functional.pad(f[..., None], (1, 0)), y).mean(-1),
-            subject=f"{of_one.subject}, as a mean over the {width} labels",
+            subject=f"{of_one.subject}, as a mean over {self.loss_is_mean_over}",
         )

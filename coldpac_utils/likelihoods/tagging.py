@@ -28,6 +28,7 @@ class Tagging(Likelihood):
     classes: int = 0
     name = "classification"
     by_position = True
+    loss_is_mean_over = "each example's labelled positions"
 
     @classmethod
     def for_outputs(cls, outputs: Tensor) -> Self | None:
@@ -116,5 +117,5 @@ class Tagging(Likelihood):
             losses = of_one(outputs.unflatten(-1, (-1, self.classes)), y.clamp_min(0))
             return (losses * (y != IGNORED)).sum(-1) / (y != IGNORED).sum(-1)
 
-        subject = f"{of_one.subject}, as a mean over each example's labelled positions"
+        subject = f"{of_one.subject}, as a mean over {self.loss_is_mean_over}"
         return replace(of_one, per_example=of_sequence, subject=subject)

@@ -69,7 +69,7 @@ def _as_bundle_for(weight: Tensor, together: bool, x: Any) -> Inputs:
     return replace(moved, call=Arguments(x.call.names, together))
 
 
-def _forms(x: Inputs, weight: Tensor) -> Iterator[Callable[[Inputs], Inputs]]:
+def input_forms(x: Inputs, weight: Tensor) -> Iterator[Callable[[Inputs], Inputs]]:
     """The conversions to try. laplace-torch's models take a mapping as one argument."""
     weight = weight.new_empty(0)  # A conversion must not keep a copy of the model alive.
     if isinstance(x, Bundle):
@@ -96,7 +96,7 @@ def _conversion(
 ) -> Callable[[Inputs], Inputs]:
     """The first one that `network` takes. `template` learns how its copy behaves."""
     failures: dict[str, Exception] = {}
-    for convert in _forms(x, next(iter(network.weights().values()))):
+    for convert in input_forms(x, next(iter(network.weights().values()))):
         try:
             outputs = network.called(convert(first_rows(x, 3)))
         except (*REJECTIONS, KeyError, AttributeError) as error:

@@ -47,6 +47,7 @@ class Provenance:
     shaped_by: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     priors_searched: int = 1
     lams_searched: int = 1
+    draws_scored: int = 0  # by single-draw certificates so far
 
     @classmethod
     def of(

@@ -100,3 +100,18 @@ def test_pixels_need_their_classes_last():
 def test_bad_labels_are_named(labels, message):
     with pytest.raises(ValueError, match=message):
         cp.fit(tagger(), collated(ROWS, 3) | {"labels": labels})
+
+
+def test_a_plain_language_model_is_certified_on_its_next_tokens():
+    model, ragged = (
+        language_model(),
+        DataLoader(ROWS, 2, collate_fn=partial(collated, classes=WORDS)),
+    )
+    wrong = [(model(ids[None]).logits[0, :-1].argmax(1) != ids[1:]).double().mean() for ids in ROWS]
+
+    def share(logits, y):
+        return ((logits.argmax(-1) != y) & (y != -100)).sum(1) / (y != -100).sum(1)
+
+    for loss in ("error", share):
+        found = cp.certify(model, ragged, prior_data=None, data_free=True, loss=loss)
+        assert found.empirical == pytest.approx(torch.stack(wrong).mean().item())

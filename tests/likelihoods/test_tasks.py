@@ -203,3 +203,28 @@ def test_hmc_agrees_with_quadrature(case):
 def test_labels_of_another_task_name_its_likelihood(likelihood, y, fitting):
     with pytest.raises(ValueError, match=f'would fit .*likelihood="{fitting}"'):
         cp.fit(nn.Linear(3, 4), (torch.randn(N, 3), y), likelihood)
+
+
+def test_an_export_and_a_single_draw_are_certified_as_they_predict(case, tmp_path):
+    task, model, x, y = case
+    posterior, fresh = cp.fit(model, (x, y), task.likelihood), (x + 1, y)
+    options = task.loss | {"prior_data": x}
+    if task.likelihood == "multilabel":
+        options |= {"likelihood": "multilabel", "output": torch.logit}
+    served = posterior.export(5)
+    found = cp.certify(served, fresh, **options)
+    drawn = cp.certify(posterior, fresh, prior_data=x, method="single_draw", draws=3, **task.loss)
+    for each, mean in (
+        (found, posterior.predict(x + 1, draws=5)),
+        (drawn, expected(task, drawn.model(x + 1))),
+    ):
+        if task.likelihood == "heteroscedastic":
+            losses = (((mean[0] if each is found else mean) - y).abs().mean(1) / 3).clamp_max(1)
+        else:
+            wrong = (mean.round() if task.likelihood == "multilabel" else mean.argmax(-1)) != y
+            losses = (wrong & (y != -100)).sum(1) / (y != -100).sum(1)
+        assert each.empirical == pytest.approx(losses.mean().item())
+    drawn.save(tmp_path / "c.json")
+    cp.load_certificate(tmp_path / "c.json").check(drawn.model, fresh)
+    with pytest.raises(ValueError, match="shaped this model"):
+        cp.certify(served, (x, y), **options | {"prior_data": x + 2})
