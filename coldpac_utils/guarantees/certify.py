@@ -52,7 +52,7 @@ def certify(
     The call is refused unless a source accounts for each such tensor.
 
     Args:
-        posterior: Any ``nn.Module``, or a :class:`Posterior`. Of :class:`Samples`, give their export.
+        posterior: Any ``nn.Module``, or a :class:`Posterior`. Export :class:`Samples` first.
         data: The i.i.d. sample, each example once, in any form that :func:`fit` takes.
         prior_data: All data behind a plain module, or behind anything that a posterior's KL does
             not pay for (the prior, frozen weights, BatchNorm statistics, input scaling); or None
