@@ -42,11 +42,14 @@ def beats_chance(observed: Observed, prior_mean: Tensor, suspects: Collection[st
     Both hold for its rivals too, so an untrained one beats them all only once in `_RIVALS`.
     """
     network, batches = observed.short
-    if not suspects or not (score := _score(network.holding(prior_mean), batches)) > _CHANCE:
+    if (
+        not suspects
+        or not (score := _score(network.copy_with_weights(prior_mean), batches)) > _CHANCE
+    ):
         return False
     if not set(suspects) <= set(network.names):  # The short network skips the frozen layers.
         network, batches = observed.whole
-    prior = network.holding(prior_mean)
+    prior = network.copy_with_weights(prior_mean)
     held = [tensor for path, tensor in held_tensors(prior.model).items() if path in suspects]
     tensors = [t for t in held if t.is_floating_point() and t.layout == torch.strided]
     generator = torch.Generator().manual_seed(0)

@@ -49,7 +49,7 @@ class Descent:
         self, batches: Batches, rates: list[float], batch_size: int, generator: torch.Generator
     ) -> Tensor:
         posterior, blocks = self._posterior, self._posterior.blocks
-        network = posterior.network.holding(posterior.mean).requires_grad_(False)
+        network = posterior.network.copy_with_weights(posterior.mean).requires_grad_(False)
         priors = network.unflatten(posterior.prior_mean)
         names = [block.names[0] for block in blocks]
         deviations = [block.deviation(posterior.lam, posterior.mean) for block in blocks]
@@ -80,7 +80,7 @@ class Descent:
             for rate in progress(rates, "descending", "step"):
                 rows = torch.randint(len(batches), (batch_size,), generator=generator)
                 (pieces, y), drawn = _minibatch(batches, rows), weights(1.0)
-                loss = self._loss(torch.cat([network.called_with(drawn, x) for x in pieces]), y)
+                loss = self._loss(torch.cat([network.output_at(drawn, x) for x in pieces]), y)
                 # Scale the loss to the size of the error, since the KL is priced in error.
                 typical = loss.detach() if typical is None else typical.lerp(loss.detach(), 0.05)
                 slope = self._error / typical.clamp_min(self._error)

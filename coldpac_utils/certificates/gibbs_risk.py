@@ -22,7 +22,7 @@ from coldpac_utils.weights.noise import stream
 
 def affordable_draws(posterior: Posterior, x: Inputs) -> int:
     """A default that takes seconds on a laptop. It depends on sizes only, never on a loss."""
-    network, weights = posterior.network.holding(posterior.mean), posterior.weights
+    network, weights = posterior.network.copy_with_weights(posterior.mean), posterior.weights
     cost = with_exact_layers(network, x, lambda layers: weights_drawn(weights, network, layers, x))
     return min(max(2 * 10**9 // cost, 1_000), 100_000)
 
@@ -89,7 +89,7 @@ def gibbs_risk(
     A layer whose weights are `shared` with other code cannot have its noise added to its output.
     """
     (draws, per_draw), x = cover(len(batches), least_draws), batches.probe
-    network, weights = posterior.network.holding(posterior.mean), posterior.weights
+    network, weights = posterior.network.copy_with_weights(posterior.mean), posterior.weights
     arrange_for_cpu(network, x)
     step = network.without_lone_row(max(1, 2 * network.batch_size(x) // per_draw), draws)
 
@@ -103,7 +103,7 @@ def gibbs_risk(
         forward = group_draws(weights, network, layers, x, per_draw)
         if isinstance(forward, WholeDraws):
             # If some rows reach a weight around its draw, they lose, and do not get the mean free.
-            network.hold(torch.full_like(posterior.mean, math.nan))
+            network.set_weights(torch.full_like(posterior.mean, math.nan))
         total = widened(posterior.mean.new_zeros(()))
         with bar(purpose, "draw", draws) as shown:
             for parts, y in _in_groups(_slots(batches, draws, per_draw, step, filler), per_draw):

@@ -19,13 +19,13 @@ def check_draws_replace(posterior: Posterior, used: Network, reads: Reads, probe
     """`used` has held the trained weights and seen the sample, which `reads` has recorded."""
     template, prior = posterior.network, used.unflatten(posterior.prior_mean)
     # The fresh copy gets the draw in training mode, before eval() or any pass can derive state.
-    fresh = template.holding()
+    fresh = template.copy_with_weights()
     draw = fresh.other_weights()
     with suppress(RuntimeError):  # A model that is only for inference may have no such mode.
         fresh.model.train()
-    fresh.hold(draw)
+    fresh.set_weights(draw)
     fresh.model.eval()
-    used.hold(draw)
+    used.set_weights(draw)
     if not agree(used(probe), fresh(probe)):
         raise ValueError(
             "The model's output at a draw of its weights depends on the weights that it held, or "
@@ -40,12 +40,12 @@ def check_draws_replace(posterior: Posterior, used: Network, reads: Reads, probe
 
 def _check_modes_read_alike(template: Network, unread: list[str], reads: Reads, x: Inputs) -> None:
     """Refuse a trained weight that eval mode swaps for other state, such as its moving average."""
-    training = template.holding()
+    training = template.copy_with_weights()
     in_training = Reads(training)
     with suppress(Exception):  # The user's code may need more to train, and fail in any way.
         training.train()
         with PrivateGenerator(0), in_training.recording(x):
-            training.called(x)
+            training.raw_output(x)
     swapped = [name for name in unread if name in in_training.readers]
     if swapped and (instead := [path for path in reads.state if path not in in_training.state]):
         raise ValueError(

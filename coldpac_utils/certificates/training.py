@@ -123,7 +123,7 @@ def fit_for_bound(
 
         error_of = partial(_error, few=few.batches, n=n, seed=seed, loss=ERROR)
         posterior, choices = best_round(posterior, variances, rounds, error_of, n)
-        network.hold(posterior.mean)
+        network.set_weights(posterior.mean)
     # Count every λ that the search could have reached. The prior is where training began.
     searched = start.provenance.searched(
         priors=choices, lams=2 * _MOST_DOUBLINGS * (_ROUNDS + 1) + 1
@@ -135,7 +135,7 @@ def fit_for_bound(
 
 
 def _some_rows(problem: Problem, generator: torch.Generator) -> Batches:
-    network, batches = problem.short.holding(), problem.batches
+    network, batches = problem.short.copy_with_weights(), problem.batches
     x = batches.probe
     sequential = with_exact_layers(network, x, lambda layers: along_sequences(network, layers, x))
     rows = torch.randperm(len(batches), generator=generator)[: _SEQUENCES if sequential else _ROWS]
@@ -145,7 +145,7 @@ def _some_rows(problem: Problem, generator: torch.Generator) -> Batches:
 
 
 def _refitted(posterior: Posterior, mean: Tensor, few: Problem, n: int) -> Posterior:
-    fresh = fitted(replace(few, short=few.short.holding(mean)), posterior.structure)
+    fresh = fitted(replace(few, short=few.short.copy_with_weights(mean)), posterior.structure)
     fresh = fresh.at(posterior.lam, prior_var=posterior.prior_var, tempering=posterior.tempering)
     return rescaled(fresh, n / len(few.batches))
 

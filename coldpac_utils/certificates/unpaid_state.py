@@ -9,7 +9,7 @@ from coldpac_utils.certificates.replacement import check_draws_replace
 from coldpac_utils.guest import package_of
 from coldpac_utils.network.batches import Batches, spread_rows, with_progress
 from coldpac_utils.network.behaviour import agree, check_examples_are_independent
-from coldpac_utils.network.frozen import shortened
+from coldpac_utils.network.frozen import cut_frozen_layers
 from coldpac_utils.network.network import Network
 from coldpac_utils.network.reads import Reads
 from coldpac_utils.network.state import attributes, contents
@@ -44,7 +44,10 @@ class Observed:
 
     def outside_torch(self) -> list[str]:
         """The state that is no tensor, such as a lookup table or a scikit-learn model."""
-        network, x = self.whole[0].holding(), spread_rows(self.whole[1].probe, _PROBED_ROWS)
+        network, x = (
+            self.whole[0].copy_with_weights(),
+            spread_rows(self.whole[1].probe, _PROBED_ROWS),
+        )
         found = [name for name, tensor in self.reads.state.items() if tensor is None]
         expected, modules = network(x), list(network.model.modules())
         for path, module, name in attributes(network.model):
@@ -66,11 +69,15 @@ class Observed:
 def observe(posterior: Posterior, batches: Batches) -> Observed:
     """Run the model once on the sample, and record what it reads."""
     template, probe = posterior.network, spread_rows(batches.probe, _PROBED_ROWS)
-    used = template.holding(posterior.mean)  # No pass of this copy may come before the recording.
+    used = template.copy_with_weights(
+        posterior.mean
+    )  # No pass of this copy may come before the recording.
     reads = Reads(used)
-    short, features = shortened(template, batches, running=used, watch=reads.recording)
+    short, features = cut_frozen_layers(template, batches, running=used, watch=reads.recording)
     if features is batches:
-        for x, _ in with_progress(batches, template.holding().batch_size(probe), "checking"):
+        for x, _ in with_progress(
+            batches, template.copy_with_weights().batch_size(probe), "checking"
+        ):
             with reads.recording(x):
                 used(x)
     check_draws_replace(posterior, used, reads, probe)

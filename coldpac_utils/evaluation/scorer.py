@@ -14,7 +14,7 @@ from tqdm import tqdm
 from coldpac_utils.evaluation.averages import Averages, Estimate
 from coldpac_utils.likelihoods.interface import Likelihood
 from coldpac_utils.network.batches import Batches
-from coldpac_utils.network.frozen import shortened
+from coldpac_utils.network.frozen import cut_frozen_layers
 from coldpac_utils.posteriors.chains.samples import Samples
 from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.predictives.cpu.two_threads import interruptible
@@ -36,7 +36,7 @@ def on_features(
     posterior: Drawn, batches: Batches, batch_size: int | None = None
 ) -> tuple[Drawn, Batches]:
     """The same distribution over what is left of the network once the frozen part has run."""
-    network, features = shortened(posterior.network, batches, batch_size)
+    network, features = cut_frozen_layers(posterior.network, batches, batch_size)
     return replace(posterior, network=network), features
 
 
@@ -105,7 +105,10 @@ class Scorer:
             )
         self._closed_form = closed_form(template, batches, predictive)
         if self._closed_form:
-            network, losses = template.holding(weights.mean), self._closed_form.exact_losses
+            network, losses = (
+                template.copy_with_weights(weights.mean),
+                self._closed_form.exact_losses,
+            )
             self._mean, each = summarised_outputs(
                 network, batches, weights, lams, losses, batch_size
             )

@@ -63,7 +63,7 @@ class FixedModel:
         self._given, self._convert = given, self._accepted_form(given.probe)
         self._probe = self._convert(spread_rows(given.probe, _PROBED_ROWS))
         is_export = output is None and shaping_rows(model) is not None
-        if is_export and isinstance(self._network.called(self._probe[:2]), tuple):
+        if is_export and isinstance(self._network.raw_output(self._probe[:2]), tuple):
             self._network.output = itemgetter(0)  # A regression's gives a mean and a variance.
         self.probed = self(self._probe)
         self._check_is_repeatable()
@@ -72,7 +72,7 @@ class FixedModel:
     def __call__(self, x: Inputs) -> Tensor:
         if len(x) == 1:  # A bare squeeze() would mishandle a lone row.
             return self(first_rows(x, 2))[:1]
-        outputs = self._network.called(x)
+        outputs = self._network.raw_output(x)
         if not isinstance(outputs, Tensor) or outputs.shape[:1] != (len(x),):
             found = f"a {type(outputs).__name__}"
             if isinstance(outputs, Tensor):
@@ -97,7 +97,7 @@ class FixedModel:
         errors = []
         for convert in input_forms(x, held[0] if held else torch.empty(0)):
             try:
-                self._network.called(convert(first_rows(x, 3)))
+                self._network.raw_output(convert(first_rows(x, 3)))
             except (*REJECTIONS, KeyError, AttributeError) as error:
                 errors.append(error)
             else:

@@ -44,7 +44,7 @@ def certify_gibbs(
     # The sample is n independent draws, and the loss lies in [0, 1].
     sample, given = read_sample(data)
     batches = checked_examples(template, given)
-    outputs = template.holding(posterior.mean).called(spread_rows(batches.probe, 16))
+    outputs = template.copy_with_weights(posterior.mean).raw_output(spread_rows(batches.probe, 16))
     scoring = Scoring.of(
         question,
         template.likelihood,
@@ -66,7 +66,7 @@ def certify_gibbs(
     )
     # The posterior is now fixed, and no search or sweep has touched this stream.
     measured = gibbs_risks(chosen, observed, scoring, draws, seed, "certificate")
-    at_mean = template.holding(posterior.mean).model
+    at_mean = template.copy_with_weights(posterior.mean).model
     record = Record(
         method=method,
         loss=scoring.facts,

@@ -83,7 +83,7 @@ class SavedCertificate(Certificate):
             self._check_weights(model)
             if record.draw:
                 posterior = load(self._posterior_file(), model, output=output)
-                drawn = posterior.network.around(private_copy(model)).weights().values()
+                drawn = posterior.network.with_model(private_copy(model)).weights().values()
                 found = Density(posterior).log_ratio(flatten(drawn))
                 _compare("log density ratio", found, record.draw.log_ratio)
             self._check_fixed(model, output, data, question)
@@ -113,7 +113,10 @@ class SavedCertificate(Certificate):
         if isinstance(model, Posterior):
             return model
         posterior = load(self._posterior_file(), model, output=output)
-        ends = (posterior.network.holding(w).model for w in (posterior.mean, posterior.prior_mean))
+        ends = (
+            posterior.network.copy_with_weights(w).model
+            for w in (posterior.mean, posterior.prior_mean)
+        )
         if weights_digest(private_copy(model)) not in map(weights_digest, ends):
             raise ValueError(
                 "The weights of model are neither the posterior's mean nor the prior's. Give the "
@@ -176,12 +179,12 @@ class SavedCertificate(Certificate):
     def _check_gibbs(self, posterior: Posterior, data: Any, question: Question) -> None:
         """Other draws give another estimate, so the two need only agree within their errors."""
         record, template = self.record, posterior.network
-        at_mean = template.holding(posterior.mean)
+        at_mean = template.copy_with_weights(posterior.mean)
         self._check_weights(at_mean.model)
         _compare("KL", posterior.kl(), self.kl)
         sample, given = read_sample(data)
         batches = checked_examples(template, given)
-        outputs = at_mean.called(spread_rows(batches.probe, 16))
+        outputs = at_mean.raw_output(spread_rows(batches.probe, 16))
         scoring = Scoring.of(
             question,
             template.likelihood,

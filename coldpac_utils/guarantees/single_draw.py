@@ -60,7 +60,7 @@ def certify_single_draw(
     # The sample is n independent draws, and the loss lies in [0, 1].
     sample, given = read_sample(data)
     batches = checked_examples(template, given)
-    outputs = template.holding(posterior.mean).called(spread_rows(batches.probe, 16))
+    outputs = template.copy_with_weights(posterior.mean).raw_output(spread_rows(batches.probe, 16))
     scoring = Scoring.of(
         question,
         template.likelihood,
@@ -78,9 +78,9 @@ def certify_single_draw(
     union = math.prod(paid.values()) * len(scoring.groups.labels)
     bounds = [SingleDraw(n, delta, union, scored) if n else None for n in scoring.groups.sizes]
     rivals = progress(_draws(usable, draws, seed), "search", "draw", draws * len(usable))
-    best = _tightest(iter(rivals), short.holding(), features, scoring, bounds)
+    best = _tightest(iter(rivals), short.copy_with_weights(), features, scoring, bounds)
     # The numbers that count are measured on the whole model, with the weights as it holds them.
-    drawn = template.holding(best.weights)
+    drawn = template.copy_with_weights(best.weights)
     log_ratio = Density(best.posterior).log_ratio(flatten(drawn.weights().values()))
     fixed = FixedModel(drawn.model, template.output, given)
     scores = torch.cat([scoring(*batch) for batch in fixed.on_sample(scoring.y)], 1)
@@ -137,7 +137,7 @@ def _tightest(
     for drawn in rivals:
         if best and worst([0.0] * len(bounds), drawn.log_ratio) >= least:
             continue
-        network.hold(drawn.weights)
+        network.set_weights(drawn.weights)
         losses = torch.cat([scoring.loss(network(x), y) for x, y in features.split(rows)])
         if (found := worst(scoring.groups.sums(losses).tolist(), drawn.log_ratio)) < least:
             best, least = drawn, found

@@ -48,7 +48,7 @@ def checked_examples(network: Network, batches: Batches, argument: str = "data")
     """Check the examples against the model, and serve them in its form, on its device."""
     convert = _accepted(network, batches, argument)
     with network.borrowed() as working:
-        outputs = working.called(convert(first_rows(batches.probe, 2)))
+        outputs = working.raw_output(convert(first_rows(batches.probe, 2)))
     y = aligned_labels(network.model, batches) if network.likelihood.by_position else batches.y
     return batches.converted(convert, checked_targets(network.likelihood, y, outputs, argument))
 
@@ -98,7 +98,7 @@ def _conversion(
     failures: dict[str, Exception] = {}
     for convert in input_forms(x, next(iter(network.weights().values()))):
         try:
-            outputs = network.called(convert(first_rows(x, 3)))
+            outputs = network.raw_output(convert(first_rows(x, 3)))
         except (*REJECTIONS, KeyError, AttributeError) as error:
             failures.setdefault(f"{type(error).__name__}: {error}", error)
             continue
@@ -217,7 +217,7 @@ def _check_weights_can_be_replaced(network: Network, rows: Inputs) -> None:
     """Draws would not reach a weight that escapes, and a bound would ignore its noise."""
     weights = {name: weight.detach() for name, weight in network.weights().items()}
     with torch.enable_grad(), Unfused():
-        first, second = (_trainable_sources(network.called_with(weights, rows)) for _ in range(2))
+        first, second = (_trainable_sources(network.output_at(weights, rows)) for _ in range(2))
     # A tensor that only one pass has was made by that pass, and is no weight.
     escaped = [first[key] for key in first if key in second and first[key].numel()]
     if not escaped:
@@ -242,7 +242,7 @@ def _check_logits(network: Network, rows: Inputs) -> None:
     # Logits can lie in [0, 1] by chance, but not for weights far off in both directions.
     weights = network.weights()
     wild = [{name: sign * (9 * w + 9) for name, w in weights.items()} for sign in (1, -1)]
-    seen = torch.cat([outputs, *(network.called_with(each, rows) for each in wild)])
+    seen = torch.cat([outputs, *(network.output_at(each, rows) for each in wild)])
     if _within_unit_interval(seen) and seen.any():
         raise ValueError(
             "model returns probabilities, but this likelihood needs logits. Remove its final "

@@ -47,7 +47,7 @@ class _Comparison:
         self._rounding = 8 * torch.finfo(outputs.dtype).eps * float(outputs.detach().norm()) / _STEP
 
     def _mixed(self, weights: Tensor) -> Tensor:
-        self._network.hold(weights)
+        self._network.set_weights(weights)
         return self._mixtures @ self._network(self._rows).flatten().cpu().double()
 
     def _disagrees_along(self, direction: Tensor) -> bool:
@@ -64,7 +64,7 @@ class _Comparison:
     def disagrees(self, chosen: Tensor) -> bool:
         """Whether autograd is wrong in the chosen weights, along every direction tried."""
         for seed in range(_TRIES):
-            self._network.hold(self._centre)
+            self._network.set_weights(self._centre)
             if not self._disagrees_along(chosen * self._network.random_direction(seed)):
                 return False
         return True
@@ -78,7 +78,7 @@ def check_gradients(template: Network, x: Inputs) -> None:
     if "gradients" in template.probed:
         return
     try:
-        comparison = _Comparison(template.holding(), spread_rows(x, _ROWS))
+        comparison = _Comparison(template.copy_with_weights(), spread_rows(x, _ROWS))
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:

@@ -109,7 +109,7 @@ def _vectorised(network: Network, names: list[str], x: Inputs, vectors: Tensor) 
 
     def of_example(parts: tuple[Tensor, ...], row_vectors: Tensor) -> dict[str, Tensor]:
         row = with_parts(x, parts)[None]
-        pull_back = torch.func.vjp(lambda w: network.called_with(w, row)[0], chosen)[1]
+        pull_back = torch.func.vjp(lambda w: network.output_at(w, row)[0], chosen)[1]
         return torch.func.vmap(pull_back)(row_vectors)[0]
 
     # vmap warns of each operation that it has to loop over.

@@ -37,8 +37,8 @@ def flatten(tensors: Iterable[Tensor]) -> Tensor:
 class Network(nn.Module):
     """Maps a batch to (examples, width). `names` are the parameters that are random.
 
-    A posterior's own network is a template that is never run: each call runs a copy, from
-    `holding` or `borrowed`. So threads can share a posterior, and no pass can leave anything in it.
+    A posterior's own network is a template that is never run. Each call runs a copy, which is new
+    or `borrowed`. So threads can share a posterior, and no pass can leave anything in it.
 
     Attributes:
         output: The user's function that picks the predictions from what the model returns.
@@ -66,7 +66,7 @@ class Network(nn.Module):
         self.prepared = Prepared()
         self.no_rows: Inputs | None = None
 
-    def called(self, x: Inputs) -> Any:
+    def raw_output(self, x: Inputs) -> Any:
         """The model's predictions, in its own shape."""
         # The clone protects the data from a model that works in place on its input.
         return self.picked(call_model(self.model, x.clone()))
@@ -81,7 +81,7 @@ class Network(nn.Module):
     def forward(self, x: Inputs) -> Tensor:
         if self.needs_two_rows and len(x) == 1:
             return self.forward(first_rows(x, 2))[:1]
-        return self.likelihood.flattened(self.called(x))
+        return self.likelihood.flattened(self.raw_output(x))
 
     def on_all(self, batches: Batches, batch_size: int | None = None) -> Tensor:
         """The outputs for every example."""
@@ -111,23 +111,23 @@ class Network(nn.Module):
         """The frozen weights and the buffers."""
         return {n: tensor for n, tensor in registered(self.model).items() if n not in self.names}
 
-    def hold(self, flat: Tensor) -> None:
+    def set_weights(self, flat: Tensor) -> None:
         """Overwrite the random weights."""
         values = self.unflatten(flat)
         for name, weight in self.weights().items():
             weight.data.copy_(values[name])
 
-    def around(self, model: nn.Module, names: Iterable[str] | None = None) -> "Network":
+    def with_model(self, model: nn.Module, names: Iterable[str] | None = None) -> "Network":
         """Another model of the same function, with what is known of this one's behaviour."""
         twin = Network(model, self.likelihood, self.names if names is None else names, self.output)
         twin.probed, twin.needs_two_rows = self.probed, self.needs_two_rows
         return twin
 
-    def holding(self, flat: Tensor | None = None) -> "Network":
+    def copy_with_weights(self, flat: Tensor | None = None) -> "Network":
         """A copy, by default with the same weights, which the caller may run and change."""
-        twin = self.around(private_copy(self.model))
+        twin = self.with_model(private_copy(self.model))
         if flat is not None:
-            twin.hold(flat)
+            twin.set_weights(flat)
         return twin
 
     @contextmanager
@@ -139,10 +139,10 @@ class Network(nn.Module):
         twin = None
         with suppress(IndexError):
             twin = self.prepared.idle.pop()
-        twin = self.holding() if twin is None else twin
+        twin = self.copy_with_weights() if twin is None else twin
         twin.likelihood, twin.needs_two_rows = self.likelihood, self.needs_two_rows
         if flat is not None:
-            twin.hold(flat)
+            twin.set_weights(flat)
         yield twin
         self.prepared.idle.append(twin)  # After an error the copy may be spoilt, and is dropped.
 
@@ -160,7 +160,7 @@ class Network(nn.Module):
         """Weights to probe with: none is as it was or zero, and the outputs stay moderate."""
         return flatten(self.weights().values()) + 0.3 * self.random_direction()
 
-    def called_with(self, weights: dict[str, Tensor], x: Inputs) -> Tensor:
+    def output_at(self, weights: dict[str, Tensor], x: Inputs) -> Tensor:
         """The outputs as a pure function of some weights, for torch.func."""
         renamed = {f"model.{name}": weight for name, weight in weights.items()}
         return torch.func.functional_call(self, renamed, (x,))

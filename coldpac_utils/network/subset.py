@@ -41,10 +41,10 @@ def _matching(model: nn.Module, subset: str | Iterable[str]) -> list[str]:
 def _last_layer(network: Network, batches: Batches) -> list[str]:
     """The last module to run that has parameters of its own. It need not be the last defined."""
     real = [n for n, w in network.model.named_parameters() if w.is_floating_point()]
-    trial = network.around(network.model, real or dict(network.model.named_parameters()))
+    trial = network.with_model(network.model, real or dict(network.model.named_parameters()))
     trial.probed = {"behaviour"}  # That is checked afterwards, for the weights that are chosen.
     x, ran = first_rows(checked_inputs(trial, batches, "data").probe, 2), list[nn.Module]()
-    trial = trial.holding()
+    trial = trial.copy_with_weights()
     for module in trial.model.modules():
         if not isinstance(module, torch.jit.ScriptModule):
             module.register_forward_pre_hook(lambda module, _: ran.append(module))
@@ -80,13 +80,13 @@ def choose_random(network: Network, subset: Subset, examples: Callable[[], Batch
 
 def check_draws_reach_the_output(template: Network, batches: Batches) -> None:
     """Some random weights may be idle, as a spare head is, but not all, and none merged."""
-    drawn, x = template.holding(), first_rows(batches.probe, 2)
+    drawn, x = template.copy_with_weights(), first_rows(batches.probe, 2)
     weights = drawn.other_weights()
-    drawn.hold(weights)
-    retrained = template.holding()
+    drawn.set_weights(weights)
+    retrained = template.copy_with_weights()
     with suppress(RuntimeError):  # A model that is only for inference may have no such mode.
         retrained.train()
-    retrained.hold(weights)
+    retrained.set_weights(weights)
     if not agree(drawn(x), retrained.eval()(x)):
         stale = differing(held_tensors(drawn.model), held_tensors(retrained.model))
         raise ValueError(
@@ -96,7 +96,7 @@ def check_draws_reach_the_output(template: Network, batches: Batches) -> None:
     # Some rows may take another branch, and rounding may hide a small move of the weights.
     with template.borrowed(template.flat_weights()) as own:
         for factor in (1, 1000):
-            drawn.hold(factor * weights)
+            drawn.set_weights(factor * weights)
             if any(not torch.equal(drawn(x), own(x)) for x, _ in batches.split(_COMPARED_ROWS)):
                 return
     raise ValueError(

@@ -126,7 +126,10 @@ class Predictor:
     def probabilities(self, x: np.ndarray) -> np.ndarray:
         """All rows share the draws, so a row's prediction does not depend on its place."""
         with isolated():
-            network, batches = self.posterior.network.holding(), InMemory(torch.as_tensor(x))
+            network, batches = (
+                self.posterior.network.copy_with_weights(),
+                InMemory(torch.as_tensor(x)),
+            )
             draws = TangentPredictive(network, batches).outputs(self.posterior.weights, 0)
             total = sum(logits.double().softmax(1) for logits in islice(draws, DRAWS))
         found = np.asarray(total)

@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from coldpac_utils.network.batches import InMemory
-from coldpac_utils.network.frozen import shortened
+from coldpac_utils.network.frozen import cut_frozen_layers
 from coldpac_utils.network.network import Network
 from coldpac_utils.posteriors.probe import described_inputs, made_up_inputs
 from coldpac_utils.predictives.served import Served
@@ -16,7 +16,9 @@ def exported(
 ) -> Served:
     """Each of the `draws` holds the random weights, and then the tensors named in `also`."""
     x = made_up_inputs(described_inputs(template), draws.device)
-    network = template.around(template.holding().model, (*template.names, *also))
+    network = template.with_model(template.copy_with_weights().model, (*template.names, *also))
     vectorised = vmap_agrees(template, x)
-    is_head = vectorised and not also and shortened(template, InMemory(x))[0] is not template
+    is_head = (
+        vectorised and not also and cut_frozen_layers(template, InMemory(x))[0] is not template
+    )
     return Served(network, draws, shaped_by, vectorised=vectorised, is_head=is_head)

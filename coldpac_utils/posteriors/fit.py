@@ -128,7 +128,7 @@ def fitted(
 ) -> Posterior:
     """The posterior around the problem's short network, with a unit prior variance."""
     short, batches = problem.short, problem.batches
-    mean, working = flatten(short.weights().values()), short.holding()
+    mean, working = flatten(short.weights().values()), short.copy_with_weights()
     arrange_for_cpu(working, batches.probe)
     warn_if_slow(working, batches, structure, mc_samples)
     summed_nll = _summed_nll(working, batches, batch_size)

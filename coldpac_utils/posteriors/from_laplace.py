@@ -58,7 +58,7 @@ def from_laplace(la: Any, *, output: Callable[[Any], Tensor] | None = None) -> P
         for name, weight in model.named_parameters():
             weight.requires_grad_(name in names)
         network = Network(model, _likelihood(la), names, output)
-        network.hold(la.mean)
+        network.set_weights(la.mean)
         check_weights(network)
         mean = la.mean.detach().clone()
         prior_mean = torch.as_tensor(la.prior_mean).detach().to(mean).expand_as(mean).clone()

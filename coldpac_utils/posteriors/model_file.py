@@ -128,7 +128,7 @@ class ModelFile:
             shapes,
             output,
         )
-        network.hold(mean)
+        network.set_weights(mean)
         if "probe" in tensors:
             self._check_computes_the_same(network, mean)
         return network
@@ -144,7 +144,7 @@ class ModelFile:
             )
         x = made_up_inputs(form, mean.device)
         with network.borrowed() as working:
-            network.likelihood = suited_to(network.likelihood, working.called(x))
+            network.likelihood = suited_to(network.likelihood, working.raw_output(x))
         network.no_rows = x[:0]
 
 

@@ -47,13 +47,13 @@ def _size(weight: Tensor) -> Tensor:
 
 def probed_outputs(template: Network, mean: Tensor, form: Form) -> Tensor | None:
     """At the mean, and at others that wake an adapter of zeros. None if it cannot run."""
-    network, generator = template.holding(mean), np.random.RandomState(1)
+    network, generator = template.copy_with_weights(mean), np.random.RandomState(1)
     weights = network.weights().values()
     own = flatten(weights)
     sizes = torch.cat([_size(weight).expand(weight.numel()) for weight in weights])
     x, outputs = made_up_inputs(form, own.device), []
     for flat in (own, own + 0.4 * sizes * torch.tensor(generator.randn(len(own))).to(own)):
-        network.hold(flat)
+        network.set_weights(flat)
         try:
             outputs.append(network(x).cpu())
         except Exception:  # The user's code may reject made-up inputs in any way.

@@ -12,7 +12,7 @@ from coldpac_utils.likelihoods.interface import Likelihood
 from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.behaviour import check_weights, checked_examples
 from coldpac_utils.network.copying import plain_name, private_copy
-from coldpac_utils.network.frozen import shortened
+from coldpac_utils.network.frozen import cut_frozen_layers
 from coldpac_utils.network.gradient_check import check_gradients
 from coldpac_utils.network.network import Network, Output, flatten
 from coldpac_utils.network.subset import Subset, check_draws_reach_the_output, choose_random
@@ -59,7 +59,7 @@ class Problem:
         check_draws_reach_the_output(network, batches)
         prior = (prior_mean, batches.probe) if isinstance(prior_mean, nn.Module) else None
         provenance = Provenance.of(model, network, centre, prior)
-        short, batches = shortened(network, batches, batch_size)
+        short, batches = cut_frozen_layers(network, batches, batch_size)
         check_gradients(short, batches.probe)
         return cls(network, short, batches, centre, provenance)
 

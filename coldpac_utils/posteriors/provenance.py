@@ -101,14 +101,17 @@ def unlike_prior(differences: str) -> str:
 
 def _differences(template: Network, prior: nn.Module, x: Inputs) -> str:
     """How the two would still differ if they had the same random weights."""
-    ours, theirs = template.holding(), template.around(private_copy(prior).to(x.device))
+    ours, theirs = (
+        template.copy_with_weights(),
+        template.with_model(private_copy(prior).to(x.device)),
+    )
     if unequal := differing(ours.fixed_state(), registered(theirs.model)):
         return listed(unequal)
     weights, rows = ours.other_weights(), spread_rows(x, min(len(x), _COMPARED_ROWS))
     for name, weight in theirs.weights().items():
         weight.data = weight.data.to(ours.weights()[name])
-    ours.hold(weights)
-    theirs.hold(weights)
+    ours.set_weights(weights)
+    theirs.set_weights(weights)
     # Any other tensor may be a mere record, such as past losses, so the outputs decide.
     unequal = differing(held_tensors(ours.model), held_tensors(theirs.model))
     try:

@@ -122,7 +122,7 @@ class WholeDraws:
         network, draws = self._network, _draws(self._weights, len(x) // self._size, x, generator)
 
         def of_group(weights: dict[str, Tensor], parts: list[Tensor]) -> Tensor:
-            return network.called_with(weights, with_parts(x, parts))
+            return network.output_at(weights, with_parts(x, parts))
 
         if self._vectorise and len(draws) > 1:
             groups = [part.unflatten(0, (-1, self._size)) for part in parts_of(x)]
@@ -135,7 +135,7 @@ class WholeDraws:
         return torch.cat([self._at(draw, [group]) for draw, group in each])
 
     def _at(self, draw: Tensor, parts: list[Inputs]) -> Tensor:
-        self._network.hold(draw)
+        self._network.set_weights(draw)
         rows = 32 if self._size <= 32 else self._network.batch_size(parts[0])
         return joined([self._network(x) for part in parts for x in part.split(rows)])
 

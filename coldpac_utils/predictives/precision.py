@@ -49,7 +49,7 @@ class _Autocast:
         self._near = {at: weight for at, weight in placed if weight.device == device}
         self._far = {at: weight for at, weight in placed if weight.device != device}
 
-    def hold(self, draw: Tensor) -> None:
+    def set_weights(self, draw: Tensor) -> None:
         parts = draw.split(self._sizes)
         if self._near:
             values = [parts[at].view(weight.shape) for at, weight in self._near.items()]
@@ -87,18 +87,18 @@ class HalfPrecision:
         if not formats or mean.dtype != torch.float32:
             return None
         for arrange in (_arranged, lambda network: network):
-            half = _Autocast(arrange(template.holding(mean)), mean.device)
+            half = _Autocast(arrange(template.copy_with_weights(mean)), mean.device)
             if _runs(half, first_rows(batches.probe, 2), formats[0]) is not None:
-                return cls(template.holding(mean), half, batches, batch_size)
+                return cls(template.copy_with_weights(mean), half, batches, batch_size)
         return None
 
     def candidates(self, weights: Weights, seed: int) -> Iterator[tuple[str, Iterator[Tensor]]]:
         """The name and the outputs of each format that scores the first draw as float32 does."""
         draw = next(weights.draws(seed))[0]
-        self._exact.hold(draw)
+        self._exact.set_weights(draw)
         expected = self._losses(joined(list(map(self._exact, self._probe))))
         for dtype in half_formats(draw.device):
-            self._half.hold(draw)
+            self._half.set_weights(draw)
             parts = [_runs(self._half, x, dtype) for x in self._probe]
             found = [part for part in parts if part is not None]
             if len(found) == len(parts) and self._agree(self._losses(joined(found)), expected):
@@ -106,7 +106,7 @@ class HalfPrecision:
 
     def _outputs(self, weights: Weights, seed: int, dtype: torch.dtype) -> Iterator[Tensor]:
         def holding(draw: Tensor) -> Callable[[Inputs], Tensor]:
-            self._half.hold(draw)
+            self._half.set_weights(draw)
             return lambda x: self._half(x, dtype)
 
         draws = chain.from_iterable(weights.draws(seed))

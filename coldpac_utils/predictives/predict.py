@@ -10,7 +10,7 @@ from torch import Tensor
 from coldpac_utils.checks import one_of, whole
 from coldpac_utils.likelihoods.interface import ClosedForm
 from coldpac_utils.network.batches import Batches
-from coldpac_utils.network.frozen import shortened
+from coldpac_utils.network.frozen import cut_frozen_layers
 from coldpac_utils.network.gradient_check import check_gradients
 from coldpac_utils.network.network import Network
 from coldpac_utils.predictives import Predictive
@@ -50,7 +50,7 @@ def sampled_predictive(
         small = len(batches) * max(network.activations(batches.probe)) <= MOST_ACTIVATIONS
     if small and batch_size is None and not also and vmap_agrees(template, batches.probe):
         return VectorisedPredictive(template, batches)
-    return SampledPredictive(template.holding(), batches, batch_size, also)
+    return SampledPredictive(template.copy_with_weights(), batches, batch_size, also)
 
 
 def predictive_for(
@@ -70,11 +70,11 @@ def predictive_for(
     """
     if kind == "sampled":
         if share_trunk and all(len(block.names) == 1 for block in weights.blocks):
-            network = template.holding(weights.mean)
+            network = template.copy_with_weights(weights.mean)
             if found := SharedTrunkPredictive.if_suited(network, batches, batch_size):
                 return found
         return sampled_predictive(template, batches, batch_size, weights.also)
-    network = template.holding(weights.mean)
+    network = template.copy_with_weights(weights.mean)
     if network.width(batches.probe) <= FEW_OUTPUTS and not network.likelihood.by_position:
         return GaussianPredictive(network, batches, weights, lams, batch_size)
     return TangentPredictive(network, batches, batch_size)
@@ -121,11 +121,11 @@ def predictive_moments(
 ) -> Moments:
     batch_size, seed = check_options(kind, batch_size), whole("seed", seed, least=0)
     if not weights.also:
-        template, batches = shortened(template, batches, batch_size)
+        template, batches = cut_frozen_layers(template, batches, batch_size)
     is_gaussian = isinstance(weights, GaussianWeights)
     lams = [weights.lam] if is_gaussian else []
     if closed_form(template, batches, kind):
-        network = template.holding(weights.mean)
+        network = template.copy_with_weights(weights.mean)
         mean, [spread] = summarised_outputs(network, batches, weights, lams, _variances, batch_size)
         return Moments.exact(template.likelihood, mean, spread)
     predictive = predictive_for(template, batches, weights, lams, kind, batch_size)

@@ -34,7 +34,7 @@ class SampledPredictive:
         x = first_rows(batches.probe, 5)
         most = network.batch_size(x)  # The rewrite may leave the network unable to run by itself.
         # A rewrite is checked at perturbed weights, which a buffer's values may not allow.
-        network = network.around(network.model, (*network.names, *also))
+        network = network.with_model(network.model, (*network.names, *also))
         self._forward = network if also else fused(network, x)
         self._batches = batches
         self._batch_size = batch_size or even_batch_size(most, self._forward, x, len(batches))

@@ -65,8 +65,8 @@ def _split(model: fx.GraphModule) -> tuple[fx.GraphModule, list[Step]]:
 def _make_up(trunk: Network, head: list[Step], network: Network, probe: Inputs) -> bool:
     """Whether the two parts give the network's outputs, and repeated rows do not interact."""
     own = flatten(network.weights().values())
-    network.hold(network.other_weights())  # Tracing can take a weight for a constant.
-    expected = network.called(probe).reshape(len(probe), -1).repeat(2, 1)
+    network.set_weights(network.other_weights())  # Tracing can take a weight for a constant.
+    expected = network.raw_output(probe).reshape(len(probe), -1).repeat(2, 1)
     try:
         found = trunk(probe).repeat(2, 1)
         for step in head:
@@ -75,7 +75,7 @@ def _make_up(trunk: Network, head: list[Step], network: Network, probe: Inputs) 
     except RuntimeError:  # The head takes more than a vector per example, so the shapes clash.
         return False
     finally:
-        network.hold(own)
+        network.set_weights(own)
 
 
 def _noise(block: Block, deviation: Tensor, normal: Tensor, x: Tensor) -> Tensor:

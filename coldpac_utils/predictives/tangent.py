@@ -58,7 +58,7 @@ class TangentPredictive:
     def _by_forward_mode(self, tangent: dict[str, Tensor], x: Inputs) -> Tensor:
         def outputs_at(weights: dict[str, Tensor]) -> Tensor:
             with Transformable():
-                return self._network.called_with(weights, x)
+                return self._network.output_at(weights, x)
 
         centre = self._network.unflatten(self._centre)
         # Forward mode loads a part of torch that warns of its own deprecated code.

@@ -21,7 +21,7 @@ def at_each(network: Network, weights: Tensor, x: Inputs, *, vectorised: bool) -
     """The (draws, examples, width) outputs at (draws, d) weights."""
 
     def of_one(flat: Tensor) -> Tensor:
-        return network.called_with(network.unflatten(flat), x)
+        return network.output_at(network.unflatten(flat), x)
 
     if not vectorised:
         return torch.stack([of_one(flat) for flat in weights])
@@ -32,7 +32,7 @@ def at_each(network: Network, weights: Tensor, x: Inputs, *, vectorised: bool) -
 def vmap_agrees(template: Network, probe: Inputs) -> bool:
     """vmap refuses control flow and some layers, and has been wrong without a word."""
     if "vmap" not in (kept := template.prepared.kept):
-        network, x = template.holding(), first_rows(probe, 2)
+        network, x = template.copy_with_weights(), first_rows(probe, 2)
         weights = torch.stack([network.other_weights(), network.flat_weights()])
         try:
             with KeepsData():

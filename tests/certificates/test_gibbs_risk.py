@@ -17,7 +17,7 @@ from coldpac_utils.predictives.per_example import PerExampleNoise, WholeDraws
 def test_per_example_noise_has_the_distribution_of_whole_draws(name, structure, device):
     model, x, y = case(name, device=device)
     posterior = cp.fit(model, (x, y), structure=structure, prior_var=0.3).at(3)
-    network, copies = posterior.network.holding(), x[:1].repeat_interleave(20_000, 0)
+    network, copies = posterior.network.copy_with_weights(), x[:1].repeat_interleave(20_000, 0)
     generator = torch.Generator(device).manual_seed(0)
     with isolated():
         local = with_exact_layers(

@@ -9,7 +9,7 @@ from zoo import outputs_at
 import coldpac_utils as cp
 from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.behaviour import checked_examples
-from coldpac_utils.network.frozen import shortened
+from coldpac_utils.network.frozen import cut_frozen_layers
 from coldpac_utils.network.isolation import isolated
 
 ROWS = sentences(8)
@@ -18,7 +18,7 @@ ROWS = sentences(8)
 def is_shortened(posterior, data):
     with isolated():
         batches = checked_examples(posterior.network, Reading.of(data, "data").kept())
-        return shortened(posterior.network, batches)[1] is not batches
+        return cut_frozen_layers(posterior.network, batches)[1] is not batches
 
 
 def average_of_draws(model, posterior, x, draws=2):

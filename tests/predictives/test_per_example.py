@@ -22,7 +22,7 @@ DRAWS = 4000
 
 def drawn(posterior, x, size=1, whole=False):
     """The way that is chosen, and its outputs."""
-    network, weights = posterior.network.holding(posterior.mean), posterior.weights
+    network, weights = posterior.network.copy_with_weights(posterior.mean), posterior.weights
 
     def run(layers):
         way = group_draws(weights, network, layers, x, size)
@@ -50,8 +50,8 @@ def test_each_way_has_the_moments_of_whole_draws(name, way):
     # With equal positions, noise that they did not share would average out.
     row = x[:1, :1].expand_as(x[:1]) if name == "sequence" else x[:1]
     chosen, found = drawn(posterior, row.repeat_interleave(DRAWS, 0))
-    network = posterior.network.holding()
-    expected = torch.vmap(lambda w: network.called_with(w, row)[0])
+    network = posterior.network.copy_with_weights()
+    expected = torch.vmap(lambda w: network.output_at(w, row)[0])
     expected = expected(network.unflatten(posterior.sample(DRAWS))).detach()
     assert_close(expected[0], outputs_at(model, posterior.sample(1)[0], row)[0])
     assert chosen is way

@@ -35,7 +35,7 @@ def test_ordinary_networks_get_the_rewritten_forward(name):
     model, x, y = case(name, dtype=torch.float32)
     posterior = cp.fit(model, (x, y), structure="isotropic")
     with isolated():
-        quick = fused(posterior.network.holding(), x)
+        quick = fused(posterior.network.copy_with_weights(), x)
     assert isinstance(quick.model, fx.GraphModule)
     assert {kernels.linear, kernels.pooled_convolution} <= {
         n.target for n in quick.model.graph.nodes

@@ -174,7 +174,7 @@ def case(name, n=9, dtype=torch.float64, device="cpu"):
 
 def ingredients(posterior, x):
     """What a predictive is built from."""
-    return posterior.network.holding(posterior.mean), InMemory(x)
+    return posterior.network.copy_with_weights(posterior.mean), InMemory(x)
 
 
 def trainable(model):

@@ -164,7 +164,7 @@ def laplace(unit: Unit, context: Context) -> Output:
         zip(problem.tasks, _modes(problem, unit.seed), strict=True)
     ):
         train, test = problem.splits(task)
-        model = problem.network.holding(mode.float().to(context.device)).model
+        model = problem.network.copy_with_weights(mode.float().to(context.device)).model
         for structure in STRUCTURES:
             posterior = cp.fit(model, train, likelihood.name, structure, **options)
             on_sample = cp.sweep(posterior, train, lams, **sweeping)

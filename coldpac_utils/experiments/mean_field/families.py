@@ -72,7 +72,7 @@ def variational(
     sigmoid, and the noise is drawn per example, which steadies the gradient (Kingma et al., 2015).
     """
     (x, y), prior_var = data, float(posterior.blocks[0].prior_var)
-    layers = posterior.network.holding(posterior.mean).requires_grad_(False).model
+    layers = posterior.network.copy_with_weights(posterior.mean).requires_grad_(False).model
     logits = [torch.full_like(w, _VI_START).requires_grad_() for w in layers.parameters()]
     generator = stream(seed, "variational", x.device)
 

@@ -194,7 +194,7 @@ def _moments(
     (x, y), n = trained.splits["true"], len(trained.splits["validation"][1])
     prior = posterior.at(1.0, prior_var=prior_var).prior()
     with isolated():
-        predictive = SampledPredictive(prior.network.holding(), InMemory(x))
+        predictive = SampledPredictive(prior.network.copy_with_weights(), InMemory(x))
         draws = islice(
             predictive.outputs(prior.weights, trained.seeds.prior), config["moment_draws"]
         )

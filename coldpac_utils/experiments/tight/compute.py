@@ -77,7 +77,9 @@ def _setting(unit: Unit, device: str) -> _Setting:
 
 def _errors(posterior: cp.Posterior, data: Pair) -> int:
     """How many examples the posterior's mean gets wrong."""
-    return int((posterior.network.holding(posterior.mean)(data[0]).argmax(1) != data[1]).sum())
+    return int(
+        (posterior.network.copy_with_weights(posterior.mean)(data[0]).argmax(1) != data[1]).sum()
+    )
 
 
 def compute(unit: Unit, context: Context) -> Output:

@@ -48,7 +48,7 @@ class Pieces:
     sizes: Tensor
 
     @classmethod
-    def holding(cls, batches: list[Inputs]) -> "Pieces":
+    def of(cls, batches: list[Inputs]) -> "Pieces":
         return cls([partial(_itself, x) for x in batches], torch.tensor(list(map(len, batches))))
 
     def __iter__(self) -> Iterator[Inputs]:
@@ -192,6 +192,6 @@ def gathered(
     if fits and len(layouts) == 1:
         return InMemory(joined_rows(held), y)
     if fits or again is None:
-        fetchers = [*Pieces.holding(held).fetchers, *spilled]
+        fetchers = [*Pieces.of(held).fetchers, *spilled]
         again = Pieces(fetchers, torch.tensor([*map(len, held), *spilled_rows]))
     return InPieces(again, y, probe.best(), frozenset(layouts), fits)

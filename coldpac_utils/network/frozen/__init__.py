@@ -27,7 +27,7 @@ def _holds(cut: Cut, network: Network, probe: Inputs) -> bool:
     """Whether other weights give the very same features, and the rest then the same outputs."""
     x, own = first_rows(probe, 3), flatten(network.weights().values())
     before = cut.features(network, x)
-    network.hold(network.other_weights())
+    network.set_weights(network.other_weights())
     try:
         after = cut.features(network, x)
         if before is None or after is None:
@@ -39,7 +39,7 @@ def _holds(cut: Cut, network: Network, probe: Inputs) -> bool:
     except REJECTIONS:
         return False
     finally:
-        network.hold(own)
+        network.set_weights(own)
 
 
 def _features(
@@ -54,7 +54,7 @@ def _features(
         yield features[: len(y)], y
 
 
-def shortened(
+def cut_frozen_layers(
     template: Network,
     batches: Batches,
     batch_size: int | None = None,
@@ -85,11 +85,11 @@ def _cut_of(kind: type[Cut], template: Network, network: Network, probe: Inputs)
     """It is found once for each form of input, on the copy `network`."""
     known, key = template.prepared.by_form, (kind.__name__, form_of(probe))
     if key not in known:
-        network.hold(template.flat_weights())
+        network.set_weights(template.flat_weights())
         cut = kind.if_any(network, probe)
         if cut and _holds(cut, network, probe):
             # A head shares its layers with `network`, which other calls will change.
-            cut.rest = cut.rest.holding() if isinstance(cut, Head) else template
+            cut.rest = cut.rest.copy_with_weights() if isinstance(cut, Head) else template
             known[key] = cut
         known.setdefault(key, None)
     return known[key]  # type: ignore[no-any-return]

@@ -44,7 +44,7 @@ class Dependence(TorchFunctionMode):
         self.random_steps, self.escaped = 0, False
         self._mark(list(parts_of(x)), True)
         with self:
-            return self.network.called(x)
+            return self.network.raw_output(x)
 
     def is_fixed(self, tensor: Tensor) -> bool:
         return not self.escaped and self._fixed.get(memory(tensor), False)

@@ -112,7 +112,7 @@ class Head:
 
     def __init__(self, network: Network, steps: list[Step]) -> None:
         self._steps = steps
-        self.rest = network.around(_as_module(network, steps))
+        self.rest = network.with_model(_as_module(network, steps))
         self.rest.output = None  # The steps end with it.
 
     @classmethod

@@ -127,7 +127,7 @@ def _skipped_share(network: Network, skipped: tuple[_Skipped, ...], x: Inputs) -
 
 def _gives(network: Network, x: Bundle, expected: Tensor) -> bool:
     try:
-        found = network.called(x)
+        found = network.raw_output(x)
     except Exception:  # The user's code may miss a skipped module's work in any way.
         return False
     return agree(found, expected)

@@ -102,7 +102,7 @@ def hmc(
         generator = stream(seed, "hmc", mean.device)
         noise = mean.new_empty(count, len(mean)).normal_(generator=generator)
         start = mean + START_SPREAD * variance.sqrt() * noise
-        target = target_for(problem.short.holding(), problem.batches, start)
+        target = target_for(problem.short.copy_with_weights(), problem.batches, start)
         if not all(part.isfinite().all() for part in target(start, True)):
             raise ValueError(
                 "model gives NaN or infinite outputs on data once its weights are perturbed. "

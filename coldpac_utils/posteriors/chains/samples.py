@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from coldpac_utils.checks import positive, whole
 from coldpac_utils.network.batches import Batches
-from coldpac_utils.network.frozen import shortened
+from coldpac_utils.network.frozen import cut_frozen_layers
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.network import Network
 from coldpac_utils.network.new_inputs import new_inputs
@@ -205,7 +205,7 @@ def diagnosed(
 ) -> dict[float, Draws]:
     """Add what the draws' outputs on the training examples say of them."""
     if not any(draws.also for draws in every.values()):
-        network, batches = shortened(network, batches)
+        network, batches = cut_frozen_layers(network, batches)
     found = {}
     for lam, draws in every.items():
         predictive = sampled_predictive(network, batches, None, draws.also)

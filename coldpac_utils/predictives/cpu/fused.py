@@ -107,13 +107,13 @@ def fused(network: Network, x: Inputs) -> Network:
     took for a constant, and a mismatch that zeros in the trained weights would hide.
     """
     model, probe = traced(network, x), first_rows(x, 5)
-    network.hold(network.other_weights())
+    network.set_weights(network.other_weights())
     expected = network(probe)
     if model is not None:
         _rewrite(model, x.is_cpu)
         if x.is_cpu:
             set_layout(network.model, torch.channels_last)
-        if gives(quick := network.around(model, ()), probe, expected):
+        if gives(quick := network.with_model(model, ()), probe, expected):
             return quick
         set_layout(network.model, torch.contiguous_format)
     arrange_for_cpu(network, x)

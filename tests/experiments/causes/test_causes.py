@@ -37,7 +37,7 @@ def test_exact_copies_count_once_and_each_task_is_what_hmc_gives(folders):
 
 def test_the_map_is_a_stationary_point_of_the_posterior():
     problem = compute._Problem.of(causes.units("quick")[0], "cpu")
-    model = problem.network.holding(compute._modes(problem, 0)[1].float()).model
+    model = problem.network.copy_with_weights(compute._modes(problem, 0)[1].float()).model
     x, y = problem.splits(problem.tasks[1])[0]
     torch.nn.functional.cross_entropy(model(x), y, reduction="sum").backward()
     assert max((weight.grad + weight).abs().max() for weight in model.parameters()) < 0.01
