@@ -18,11 +18,18 @@ _DATASETS = {
     "hmc": "synthetic",
     "resnet-head": "cifar10",
     "lora": "sst2",
+    "gpu-wide_resnet": "cifar10",
+    "gpu-mlp": "diamonds",
 }
 
 
 def write(
-    results: Path, name: str, table: pd.DataFrame, code: dict[str, Any], seconds: float
+    results: Path,
+    name: str,
+    table: pd.DataFrame,
+    code: dict[str, Any],
+    seconds: float,
+    device: str = "cpu",
 ) -> None:
     """Save one benchmark's table and its provenance under `results`."""
     content, types = encode_table(table, dataset=_DATASETS.get(name, "fashion_mnist"), seed=0)
@@ -32,7 +39,7 @@ def write(
         "seconds": round(seconds, 1),
         "code": code,
         "versions": provenance.describe_versions(),
-        "hardware": provenance.describe_hardware("cpu"),
+        "hardware": provenance.describe_hardware(device),
     }
     atomic_write(results / "speed" / f"{name}.csv", content)
     atomic_write(results / "speed" / f"{name}.json", json.dumps(record, indent=1).encode() + b"\n")
@@ -42,6 +49,8 @@ def stored() -> tuple[pd.DataFrame, dict[str, pd.DataFrame], str]:
     """The stored comparisons with laplace-torch, the other tables by name, and where they ran."""
     tables, records = {}, []
     for path in sorted((shipped_folder() / "speed").glob("*.json")):
+        if path.stem.startswith("gpu-"):
+            continue
         records.append(json.loads(path.read_bytes()))
         tables[path.stem] = decode_table(
             path.with_suffix(".csv").read_bytes(), records[-1]["columns"]

@@ -7,8 +7,10 @@ unless your cache holds it.
 import argparse
 import copy
 import math
+import time
 import warnings
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
@@ -19,17 +21,18 @@ from subjects import diamonds, fashion, head
 
 import coldpac_utils as cp
 from coldpac_utils import data
-from coldpac_utils.experiments import classification
+from coldpac_utils.experiments import classification, speed
 from coldpac_utils.experiments.classification.inputs import Splits, network
-from coldpac_utils.files import store_folder
+from coldpac_utils.files import shipped_folder, store_folder
+from coldpac_utils.runs import provenance
 from coldpac_utils.runs.worker import Worker
 
 FITTED_ON = 512  # the time of a sweep does not depend on it
 ROUNDS = 3
 
 
-def wide_resnet(study, device):
-    unit = classification.units("gpu", [study], [0])[0]
+def wide_resnet(device):
+    unit = classification.units("gpu", ["cifar10"], [0])[0]
     worker = Worker.start(store_folder(), None, device)
     found = worker.find(unit, data.identify(unit.dataset).fingerprint, weights=True)
     model = network(unit, device, (found or worker.compute(unit, weights=True)).weights)
@@ -62,12 +65,15 @@ def compare(subject, target, prior_var, rows, lams, draws):
     }
     cp.sweep(posterior, test, [1], 2, precision="mixed")  # imports are not part of the work
     turns = [{name: measure(work) for name, work in sides.items()} for _ in range(ROUNDS)]
-    runs = sorted(turns, key=lambda turn: turn["peer"].seconds / turn["mixed"].seconds)[ROUNDS // 2]
+    ratios = [turn["peer"].seconds / turn["mixed"].seconds for turn in turns]
+    runs = turns[ratios.index(sorted(ratios)[ROUNDS // 2])]
     mixed, exact = runs["mixed"].result, runs["exact"].result
     return {
         "work": f"{len(test[0]):,} rows, {len(lams)} λ, {draws} draws",
         "target": target,
         "ratio": runs["peer"].seconds / runs["mixed"].seconds,
+        "least_ratio": min(ratios),
+        "most_ratio": max(ratios),
         **{f"{name}_seconds": run.seconds for name, run in runs.items()},
         "peer_batch": batch,
         "formats": " ".join(mixed.precision.unique()),
@@ -82,20 +88,22 @@ def main():
     names = ["wide_resnet", "cnn", "mlp"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
-    parser.add_argument("--study", default="cifar10", help="whose WideResNet to use")
     parser.add_argument("--device", default="cuda")
+    parser.add_argument("--ship", action="store_true", help="replace these rows in book/results")
     options = parser.parse_args()
-    device = options.device
+    device, code = options.device, provenance.describe_code()
+    folder = shipped_folder() if options.ship else Path("_build")
     rows = {
-        "wide_resnet": lambda: compare(
-            wide_resnet(options.study, device), 2, 1e-5, 2000, [1.0, 1e4], 16
-        ),
+        "wide_resnet": lambda: compare(wide_resnet(device), 2, 1e-5, 2000, [1.0, 1e4], 16),
         "cnn": lambda: compare(moved(fashion(), device), 5, 1e-4, 2000, [1.0, 1e4], 100),
         "mlp": lambda: compare(moved(diamonds(), device), 5, 1e-2, 10_788, [1.0, 1e2, 1e4], 100),
     }
     for name in options.only:
         torch.manual_seed(0)  # the peer draws from the global generator
-        print(pd.Series({"name": name} | rows[name]()).to_string(), end="\n\n", flush=True)
+        start = time.perf_counter()
+        table = pd.DataFrame([{"name": name} | rows[name]()])
+        speed.write(folder, f"gpu-{name}", table, code, time.perf_counter() - start, device)
+        print(table.iloc[0].to_string(), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

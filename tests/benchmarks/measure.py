@@ -4,7 +4,6 @@ import ctypes
 import gc
 import math
 import re
-import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -23,7 +22,7 @@ def _resident(field):
 
 def measure(work):
     gc.collect()
-    linux = sys.platform == "linux"
+    linux = Path("/proc/self/clear_refs").exists()  # Some containers lack it.
     if linux:
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets this process's peak
