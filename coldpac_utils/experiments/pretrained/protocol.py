@@ -26,11 +26,9 @@ ADAPTER_BITS = {"rank": 4, "halvings": 3}  # paid where `blocks` is not zero
 WORD_BITS = 15
 COUNT_BITS = 16  # paid by a run that stops short of the whole set, for where it stops
 
-# Published certificates on the error with a pretrained prior. None was found for SST-2.
-PUBLISHED = {
-    "cifar10": {"Lotfi et al.": 0.351, "Akinwande et al.": 0.086},
-    "cifar100": {"Lotfi et al.": 0.813},
-}
+# Published certificates on the error with a pretrained prior. Akinwande et al.'s is from an
+# author's blog. Their paper bounds CIFAR-100 too, but we have not seen its tables.
+PUBLISHED = {"cifar10": {"Lotfi et al.": 0.351, "Akinwande et al.": 0.086}}
 
 
 def code_bits(options: Mapping[str, Any]) -> int:
