@@ -16,6 +16,7 @@ _DATASETS = {
     "sampled-diamonds": "diamonds",
     "report": "synthetic",
     "hmc": "synthetic",
+    "serving": "synthetic",
     "resnet-head": "cifar10",
     "lora": "sst2",
     "gpu-wide_resnet": "cifar10",
@@ -55,7 +56,7 @@ def stored() -> tuple[pd.DataFrame, dict[str, pd.DataFrame], str]:
         tables[path.stem] = decode_table(
             path.with_suffix(".csv").read_bytes(), records[-1]["columns"]
         )
-    others = {name: tables.pop(name) for name in ("fast-paths", "scaling", "report", "hmc")}
+    others = {name: tables.pop(name) for name in ("fast-paths", "scaling", "report", "hmc", "serving")}
     rows = pd.concat(tables.values()).sort_values(["target", "name"], ignore_index=True)
     versions = records[0]["versions"]
     source = (

@@ -13,7 +13,7 @@ import coldpac_utils as cp
 from coldpac_utils.evaluation import sweep
 from coldpac_utils.models.convolutional import image_classifier
 from coldpac_utils.posteriors import curvature
-from coldpac_utils.predictives import output_covariance, per_example, shared_trunk
+from coldpac_utils.predictives import output_covariance, per_example, predict, shared_trunk
 from coldpac_utils.predictives.cpu import dense_chain, fused, layout
 
 
@@ -54,6 +54,7 @@ WORK = {
     "Diamonds MLP, sampled": lambda: cp.sweep(
         fitted(diamonds, "kfac"), diamonds().test, LAMS[:6], 100
     ),
+    "Diamonds MLP, 20 rows": lambda: fitted(diamonds, "kfac").predict(diamonds().test[0][:20]),
     "WideResNet, sampled": lambda: cp.sweep(*residual(), [1, 1e4], 3),
 }
 
@@ -85,6 +86,7 @@ PATHS = {
         "CNN, isotropic fit",
         [(curvature, "_squared_norm", lambda gradient: curvature._squares(gradient).sum())],
     ),
+    "Many draws in one pass": ("Diamonds MLP, 20 rows", [(predict, "MOST_ACTIVATIONS", 0)]),
     "Noise on the activations": (
         "CNN, certificate",
         [(per_example.PerExampleNoise, "applies", lambda *_: False)],

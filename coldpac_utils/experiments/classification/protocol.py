@@ -32,7 +32,7 @@ _RESIDUAL_RECIPE = {
 
 
 @dataclass(frozen=True)
-class Study:
+class SetUp:
     """A data set with its network and the paper's recipe. `classes` is the set's."""
 
     dataset: str
@@ -42,14 +42,14 @@ class Study:
 
 
 STUDIES = {
-    "digits": Study("digits", "small_cnn", {"learning_rate": 0.02, "batch_size": 40, "epochs": 10}),
-    "mnist": Study("mnist", "lenet", _SMALL_RECIPE),
-    "fashion_mnist": Study("fashion_mnist", "cnn", _SMALL_RECIPE),
-    "cifar10": Study("cifar10", "wide_resnet", _RESIDUAL_RECIPE),
-    "cifar100": Study("cifar100", "wide_resnet", _RESIDUAL_RECIPE, 100),
-    "svhn": Study("svhn", "wide_resnet", _RESIDUAL_RECIPE),
-    "cifar10_augmented": Study("cifar10", "wide_resnet", _RESIDUAL_RECIPE | {"augment": True}),
-    "cifar100_augmented": Study(
+    "digits": SetUp("digits", "small_cnn", {"learning_rate": 0.02, "batch_size": 40, "epochs": 10}),
+    "mnist": SetUp("mnist", "lenet", _SMALL_RECIPE),
+    "fashion_mnist": SetUp("fashion_mnist", "cnn", _SMALL_RECIPE),
+    "cifar10": SetUp("cifar10", "wide_resnet", _RESIDUAL_RECIPE),
+    "cifar100": SetUp("cifar100", "wide_resnet", _RESIDUAL_RECIPE, 100),
+    "svhn": SetUp("svhn", "wide_resnet", _RESIDUAL_RECIPE),
+    "cifar10_augmented": SetUp("cifar10", "wide_resnet", _RESIDUAL_RECIPE | {"augment": True}),
+    "cifar100_augmented": SetUp(
         "cifar100", "wide_resnet", _RESIDUAL_RECIPE | {"augment": True}, 100
     ),
 }

@@ -76,6 +76,8 @@ def _certified(
     options = {
         "prior_data": None,
         "pretrained_on": outside,
+        # A head on cached features holds nothing of the backbone to compare.
+        "checkpoint": config["backbone"] if unit.stage == "adapters" else None,
         **failure_probabilities(unit, protocol.DELTA, protocol.MC_DELTA),
         "choices": protocol.choices(config, unit.seed),
     }
