@@ -35,7 +35,7 @@ def _network_units(profile: protocol.Profile, name: str, dataset: str, seed: int
     return [train, *(Unit(STUDY, stage, dataset, seed, c, (train,)) for stage, c in configs)]
 
 
-def _later_configs(study: protocol.Study, scale: protocol.Scale) -> dict[str, dict]:
+def _later_configs(study: protocol.SetUp, scale: protocol.Scale) -> dict[str, dict]:
     """The configuration of each stage after training."""
 
     def limits(*names: str) -> dict[str, int]:
