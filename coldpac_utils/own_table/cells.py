@@ -1,54 +1,55 @@
 """What every kind of column shares: which cells are missing, and how to point at one."""
 
+import shlex
+import unicodedata
 from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from coldpac_utils.own_table.spreadsheet import folded
-
 MOSTLY = 0.9  # A column holds numbers or dates if this share of its filled cells does.
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "nat", "null", "?", "<na>"}
 _MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
-# Among numbers these mean that one is missing. Elsewhere they can be categories.
-_NO_NUMBER = {"none", "-", "--", "–", "—", ".", "inf", "-inf"}
+# Among numbers these too mean that one is missing. Elsewhere they can be categories.
+NO_NUMBER = _MISSING | {"none", "-", "--", "–", "—", ".", "inf", "-inf"}
 
 
-def each(column: pd.Series, read: Callable[[Any], Any]) -> np.ndarray:
+def folded(text: object) -> str:
+    """The form in which names and categories are compared: without case or stray spaces."""
+    return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+
+
+def each(column: pd.Series, read: Callable[[Any], Any], dtype: Any = object) -> np.ndarray:
     """Apply `read` once to each distinct cell."""
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
-    return np.array([read(cell) for cell in distinct])[codes]
+    return np.array([read(cell) for cell in distinct], dtype)[codes]
 
 
-def _label(cell: Any) -> str:
-    if isinstance(cell, Real) and not isinstance(cell, bool):
-        return f"{cell:.15g}"
-    return " ".join(str(cell).split())
-
-
-def labels(column: pd.Series) -> pd.Series:
-    """The cells as text, with ``""`` for a missing one."""
+def labels(column: pd.Series, *, keep_na: bool = False) -> pd.Series:
+    """The cells as text, with ``""`` for a missing one. With `keep_na`, only a blank is missing."""
 
     def read(cell: Any) -> str:
-        return "" if cell is None or folded(cell) in _MISSING else _label(cell)
+        text = f"{cell:.15g}" if isinstance(cell, float) else " ".join(str(cell).split())
+        return "" if folded(text) in _MISSING and not keep_na else text
 
-    return column.map({cell: read(cell) for cell in column.unique()}).fillna("").astype(object)
+    return pd.Series(each(column, read), column.index, object, column.name)
 
 
 def filled(column: pd.Series) -> np.ndarray:
     """Which cells hold more than a way of saying that there is no number."""
-    return each(labels(column), lambda text: text != "" and folded(text) not in _NO_NUMBER).astype(
-        bool
-    )
+    return each(column, lambda cell: folded(cell) not in NO_NUMBER, bool)
 
 
-def quoted(column: pd.Series, place: int) -> str:
-    return f"{column.iloc[place]!r} (line {column.index[place]})"
+def quoted(column: pd.Series, where: np.ndarray) -> str:
+    """The first of these cells, and its line."""
+    return f"{str(column.iloc[where.argmax()])[:60]!r} (line {column.index[where.argmax()]})"
 
 
-def some(column: pd.Series) -> str:
+def some(column: pd.Series, where: np.ndarray) -> str:
     """Count the cells, and show the first."""
-    first = f"line {column.index[0]} (“{column.iloc[0]}”)"
-    return f"1 row, {first}" if len(column) == 1 else f"{len(column):,} rows, such as {first}"
+    return f"{where.sum():,} row{'s, such as' if where.sum() > 1 else ','} {quoted(column, where)}"
+
+
+def option(name: object, value: str, flag: str = "--type") -> str:
+    return f"{flag} {shlex.quote(f'{name}={value}')}"

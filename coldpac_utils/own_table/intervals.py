@@ -52,5 +52,6 @@ class Intervals:
     def columns(self, mean: np.ndarray, deviation: np.ndarray) -> dict[str, np.ndarray]:
         deviation = deviation * np.interp(mean, self.predictions, self.factors)
         ends = mean + np.outer([-self.reach, self.reach], deviation)
-        lower, upper = ends if self.floor is None else np.maximum(ends, self.floor)
-        return {"deviation": deviation, "lower": lower, "upper": upper}
+        floor = -np.inf if self.floor is None else self.floor
+        prediction, lower, upper = np.maximum([mean, *ends], floor)
+        return {"prediction": prediction, "deviation": deviation, "lower": lower, "upper": upper}

@@ -1,5 +1,6 @@
 """A posterior with the rules that turn a table's rows into its inputs."""
 
+import hashlib
 import json
 import os
 from dataclasses import asdict, dataclass, replace
@@ -16,16 +17,17 @@ from coldpac_utils.guest import warn
 from coldpac_utils.models.mlp import mlp
 from coldpac_utils.network.batches import InMemory
 from coldpac_utils.network.isolation import isolated
-from coldpac_utils.own_table.dates import Calendar
-from coldpac_utils.own_table.encoding import OTHER, Column, columns_of, encode
+from coldpac_utils.own_table import dates
+from coldpac_utils.own_table.cells import folded
+from coldpac_utils.own_table.encoding import OTHER, Column
 from coldpac_utils.own_table.intervals import Intervals
 from coldpac_utils.own_table.records import plain_cell
 from coldpac_utils.own_table.spelling import Spelling
-from coldpac_utils.own_table.spreadsheet import Sheet, read_sheet
+from coldpac_utils.own_table.spreadsheet import read_sheet
 from coldpac_utils.posteriors.posterior import Posterior, load
 from coldpac_utils.predictives.tangent import TangentPredictive
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RULES, WEIGHTS = "predictor.json", "predictor.safetensors"
 DRAWS = 64
 
@@ -34,8 +36,8 @@ class Trouble(NamedTuple):
     """Cells of one column that did not reach the network as they were written."""
 
     cells: pd.Series
-    where: np.ndarray
     what: str
+    where: np.ndarray
 
     def __str__(self) -> str:
         own = self.cells[self.where]
@@ -84,25 +86,20 @@ class Predictor:
         if isinstance(rows, pd.DataFrame):
             table = rows.astype(object).map(plain_cell).astype(object).rename(columns=str)
         else:
-            names = [rule.name for rule in self.features]
-            table = read_sheet(Path(rows), names, keep_empty=True).cells.rename_axis("line")
+            wanted = [rule.name for rule in self.features]
+            table = read_sheet(Path(rows), wanted, keep_empty=True).cells.rename_axis("line")
         if not len(table):
             raise ValueError("rows is empty: give at least one row to predict.")
-        own = given.settled_by(Sheet(table, []))
-        spelling = Spelling(
-            own.decimal or self.spelling.decimal,
-            self.spelling.day_first if own.day_first is None else own.day_first,
-            (*given.missing, *self.spelling.missing),
-        )
-        table = spelling.without_codes(table)
-        troubles = [
-            Trouble(column, where, what)
-            for rule, column in zip(self.features, columns_of(self.features, table), strict=True)
-            for what, where in rule.troubles(column, spelling).items()
-        ]
-        return self.from_inputs(encode(self.features, table, spelling)).set_axis(
-            table.index
-        ), troubles
+        names = {folded(name): name for name in table}
+        if absent := [repr(rule.name) for rule in self.features if folded(rule.name) not in names]:
+            raise ValueError(f"The rows lack the column(s) {', '.join(absent)}. They may be empty.")
+        own, missing = given.settled_by(table), [*given.missing, *self.spelling.missing]
+        spelling = Spelling(own.decimal or self.spelling.decimal, own.orders, missing)
+        table, inputs, troubles = spelling.without_codes(table), [], []
+        for rule in self.features:
+            inputs.append(rule.inputs(column := table[names[folded(rule.name)]], spelling))
+            troubles += [Trouble(column, *own) for own in rule.troubles(column, spelling).items()]
+        return self.from_inputs(np.hstack(inputs)).set_axis(table.index), troubles
 
     def from_inputs(self, x: np.ndarray) -> pd.DataFrame:
         """Linearised, since a sampled KFAC network can stay worse than the MAP however cold."""
@@ -135,40 +132,51 @@ class Predictor:
 
     def save(self, folder: Path) -> None:
         shapes = [w.shape for w in self.posterior.network.weights().values() if w.ndim == 2]
+        (folder / RULES).unlink(missing_ok=True)  # Older formats would accept any weights.
+        self.posterior.save(folder / WEIGHTS)
         description = {
             "format_version": FORMAT_VERSION,
+            "weights_sha256": digest(folder / WEIGHTS),
             "widths": [shapes[0][1], *(shape[0] for shape in shapes)],
             "features": list(map(asdict, self.features)),
             "target": asdict(self.target),
-            "spelling": asdict(self.spelling),
+            "spelling": {"decimal": self.spelling.decimal, "missing": self.spelling.missing},
             "intervals": self.intervals and asdict(self.intervals),
         }
         atomic_write(folder / RULES, json.dumps(description, indent=1).encode())
-        self.posterior.save(folder / WEIGHTS)
+
+
+def digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def load_predictor(folder: str | os.PathLike[str]) -> Predictor:
     """Read the predictor that ``coldpac report --out FOLDER`` wrote. Nothing is unpickled."""
-    path = Path(folder, RULES)
-    if not path.is_file():
-        raise FileNotFoundError(
-            f"{folder} has no {RULES}. Give the --out folder of coldpac report."
-        )
+    if not (path := Path(folder, RULES)).is_file():
+        raise FileNotFoundError(f"{folder} has no {RULES}. Give the --out folder of a report.")
     try:
         saved = json.loads(path.read_bytes())
         if (version := saved["format_version"]) <= FORMAT_VERSION:
             inputs, *hidden, outputs = saved["widths"]
-            features = list(map(_rule, saved["features"]))
-            target, spelling = _rule(saved["target"]), Spelling(**saved["spelling"])
+            spelt, expected = saved["spelling"], saved["weights_sha256"] if version > 2 else None
+            *features, target = (_rule(c, spelt) for c in [*saved["features"], saved["target"]])
+            spelling = Spelling(spelt["decimal"], missing=spelt.get("missing", ()))
             intervals = Intervals(**saved["intervals"]) if saved.get("intervals") else None
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged. Run coldpac report again.") from error
     if version > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {version}. Upgrade coldpac to read it.")
+    if expected not in (None, digest(Path(folder, WEIGHTS))):
+        raise ValueError(f"{path} does not belong with {WEIGHTS}. Run coldpac report again.")
     posterior = load(Path(folder, WEIGHTS), mlp(inputs, outputs, hidden=hidden, seed=0))
     return Predictor(posterior, features, target, spelling, intervals)
 
 
-def _rule(saved: dict[str, Any]) -> Column:
-    """Format 1 lacks some fields, whose defaults are what it meant."""
-    return replace(Column(**saved), calendar=Calendar(**saved.get("calendar", {})))
+def _rule(saved: dict[str, Any], spelling: dict[str, Any]) -> Column:
+    """Formats 1 and 2 lack some fields, whose defaults are what they meant, and differ on dates."""
+    calendar, rule = saved.pop("calendar", {}), Column(**saved)
+    if rule.kind != "date" or "order" in saved:
+        return rule
+    order = {True: dates.DAY_FIRST, False: dates.MONTH_FIRST}.get(spelling["day_first"])
+    order = dates.YEAR_FIRST if calendar.get("year_first") else order
+    return replace(rule, order=order, first_year=calendar.get("first_year"))

@@ -6,12 +6,15 @@ import io
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
 
+import numpy as np
 import pandas as pd
 from bs4 import UnicodeDammit
 
@@ -29,6 +32,7 @@ class Ways(NamedTuple):
 
     kind: str
     readers: dict[str, Callable[[], Iterator[Row]]]
+    categories: frozenset[str] = frozenset()  # the columns that the file's own types make so
 
 
 class BrokenQuotation(ValueError):
@@ -46,17 +50,18 @@ def ways_to_read(path: Path) -> Ways:
         except (EOFError, OSError, zlib.error) as error:
             raise ValueError(f"{path} is damaged ({error}). Compress or copy it again.") from None
     if len(content) > MOST_BYTES:
-        raise ValueError(f"{path} holds over {MOST_BYTES // 10**6} MB. Give a sample of its rows.")
+        raise too_large("bytes")
     if content.startswith(b"PK\x03\x04"):
         return Ways("workbook", _worksheets(content, path))
     if content.startswith(b"PAR1") and b"\0" in content:
-        return Ways("parquet", {"": partial(_frame_rows, _parquet(content, path))})
+        return _parquet(content, path)
     lines = list(io.StringIO(_text(content, path), newline=""))
     return Ways("text", {mark: partial(_records, lines, mark) for mark in _DELIMITERS})
 
 
-def too_many_rows() -> ValueError:
-    return ValueError(f"The table has over {MOST_ROWS:,} rows. Give a random sample of them.")
+def too_large(what: str) -> ValueError:
+    limit = f"{MOST_ROWS:,} rows" if what == "rows" else f"{MOST_BYTES // 10**6} MB when unpacked"
+    return ValueError(f"The table has over {limit}. Give a random sample of its rows.")
 
 
 def _stripped(raw: Iterable[Any]) -> list[Any]:
@@ -68,7 +73,7 @@ def _text(content: bytes, path: Path) -> str:
     if "\0" in text[:4096]:
         raise ValueError(f"{path} is not text, .xlsx or Parquet. Save it as CSV or .xlsx.")
     if text.count("\n") > 2 * MOST_ROWS:  # That leaves room for blank lines.
-        raise too_many_rows()
+        raise too_large("rows")
     return text.rstrip("\x1a")
 
 
@@ -117,6 +122,10 @@ def _worksheets(content: bytes, path: Path) -> dict[str, Callable[[], Iterator[R
         except Exception as error:
             raise damaged from error
 
+    # zipfile never unpacks more than a part declares.
+    with suppress(BadZipFile, NotImplementedError), ZipFile(io.BytesIO(content)) as archive:
+        if sum(part.file_size for part in archive.infolist()) > MOST_BYTES:
+            raise too_large("bytes")
     try:
         with silenced(UserWarning):  # openpyxl warns of the styles that it does not know.
             book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
@@ -125,23 +134,35 @@ def _worksheets(content: bytes, path: Path) -> dict[str, Callable[[], Iterator[R
     return {sheet.title: partial(rows, sheet) for sheet in book.worksheets}
 
 
-def _parquet(content: bytes, path: Path) -> pd.DataFrame:
-    from pyarrow import ArrowException
+def _parquet(content: bytes, path: Path) -> Ways:
+    from pyarrow import ArrowException, BufferReader, parquet
 
     try:
-        frame = pd.read_parquet(io.BytesIO(content))
-    except (ArrowException, OSError, ValueError) as error:
+        about = parquet.read_metadata(BufferReader(content))
+        unpacked = sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups))
+        if about.num_rows > MOST_ROWS:
+            raise too_large("rows")
+        if max(unpacked, 8 * about.num_rows * about.num_columns) > MOST_BYTES:
+            raise too_large("bytes")
+        schema = about.schema.to_arrow_schema()
+        # As a dictionary, a long text that recurs is held once.
+        texts = [field.name for field in schema if str(field.type).endswith("string")]
+        frame = parquet.read_table(BufferReader(content), read_dictionary=texts).to_pandas()
+    except (ArrowException, OSError) as error:
         raise ValueError(f"{path} is a damaged Parquet file. Write or copy it again.") from error
-    if len(frame) > MOST_ROWS:
-        raise too_many_rows()
-    return frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    # Digits that were saved as text are codes, such as postcodes.
+    categories = {name for name in texts if all(map(str.isdigit, frame[name].dropna().unique()))}
+    categories |= {field.name for field in schema if str(field.type).startswith("dictionary")}
+    return Ways("parquet", {"": partial(_frame_rows, frame)}, frozenset(categories))
 
 
 def plain_cell(cell: Any) -> Any:
     """A DataFrame's value as a spreadsheet would hold it."""
-    if not pd.api.types.is_scalar(cell):
-        return str(cell)
-    return "" if pd.isna(cell) else float(cell) if isinstance(cell, Decimal) else cell
+    if not (scalar := pd.api.types.is_scalar(cell)) or pd.isna(cell):
+        return "" if scalar else str(cell)
+    cell = cell.item() if isinstance(cell, np.bool_ | np.number) else cell
+    return float(cell) if isinstance(cell, Decimal) else cell
 
 
 def _frame_rows(frame: pd.DataFrame) -> Iterator[Row]:

@@ -1,6 +1,5 @@
 """Finds the table in a file as people save it. Cells are not interpreted here."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -13,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from coldpac_utils.own_table import records
+from coldpac_utils.own_table.cells import folded
 from coldpac_utils.own_table.records import Row
 
 MOST_COLUMNS = 500
@@ -26,15 +26,7 @@ class Sheet:
     cells: pd.DataFrame
     notes: list[str]
     delimiter: str | None = None
-
-
-def folded(text: object) -> str:
-    """The form in which names and categories are compared.
-
-    >>> folded("  Sale\\u00a0 PRICE ")
-    'sale price'
-    """
-    return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+    categories: frozenset[str] = frozenset()
 
 
 def read_sheet(path: Path, wanted: Collection[str], *, keep_empty: bool = False) -> Sheet:
@@ -42,7 +34,7 @@ def read_sheet(path: Path, wanted: Collection[str], *, keep_empty: bool = False)
 
     With `keep_empty`, a row whose cells are all empty is a row too, unless only such rows follow.
     """
-    (kind, readers), names = records.ways_to_read(path), set(map(folded, wanted))
+    (kind, readers, categories), names = records.ways_to_read(path), set(map(folded, wanted))
     tops = {way: _top(reader()) for way, reader in readers.items()}
     scores = {
         (way, place): _header_score(cells, names)
@@ -59,7 +51,8 @@ def read_sheet(path: Path, wanted: Collection[str], *, keep_empty: bool = False)
     if kind == "workbook" and len(readers) > 1:
         notes.append(f"Read the worksheet “{way}”, and no other.")
     rows = dropwhile(lambda row: row[0] < tops[way][place][0], readers[way]())
-    return Sheet(_frame(rows, notes, keep_empty), notes, way if kind == "text" else None)
+    delimiter, typed = way if kind == "text" else None, frozenset(map(folded, categories))
+    return Sheet(_frame(rows, notes, keep_empty), notes, delimiter, typed)
 
 
 def column_named(table: pd.DataFrame, wanted: str, option: str) -> str:
@@ -90,9 +83,7 @@ def _top(rows: Iterator[Row]) -> list[Row]:
 def _header_score(cells: list[Any], names: set[str]) -> tuple[int, int]:
     """The wanted names in a row, and its words. A lone cell is a title."""
     words = [folded(cell) for cell in cells if cell != ""]
-    matches = (
-        len(names.intersection(words)) if len(words) > 1 or len(cells) == 1 == len(names) else 0
-    )
+    matches = len(names & {*words}) if len(words) > 1 or len(cells) == 1 == len(names) else 0
     return 2 * matches - (matches and len(words) == 1), sum(w[:1].isalpha() for w in words)
 
 
@@ -110,8 +101,12 @@ def _frame(rows: Iterator[Row], notes: list[str], keep_empty: bool) -> pd.DataFr
         header = header[:-1]
     if (width := len(header)) > MOST_COLUMNS:
         raise ValueError(f"The table has {width:,} columns. Keep at most {MOST_COLUMNS}.")
-    kept, short = {}, []
+    kept, short, size = {}, [], 0
     for line, cells in rows:
+        # A workbook stores a text once, however many cells show it.
+        size += max(width, len(cells)) + sum(len(cell) for cell in cells if isinstance(cell, str))
+        if size > records.MOST_BYTES:
+            raise records.too_large("bytes")
         if not (_is_filled(cells) or (keep_empty and len(cells) >= width)):
             continue
         if _is_filled(cells[width:]):
@@ -126,17 +121,13 @@ def _frame(rows: Iterator[Row], notes: list[str], keep_empty: bool) -> pd.DataFr
             short.append(line)
         kept[line] = (cells + [""] * width)[:width] if len(cells) != width else cells
         if len(kept) > records.MOST_ROWS:
-            raise records.too_many_rows()
+            raise records.too_large("rows")
     while kept and not _is_filled(kept[next(reversed(kept))]):
         kept.popitem()
     if short:
-        notes.append(
-            f"{len(short):,} row(s), from line {short[0]}, end early: the rest is missing."
-        )
+        notes.append(f"{len(short):,} row(s), from line {short[0]}, end early, and so have gaps.")
     frame = pd.DataFrame(list(kept.values()), list(kept), _names(header), dtype=object)
-    return frame.loc[
-        :, [bool(n != "" or (frame[c] != "").any()) for n, c in zip(header, frame, strict=True)]
-    ]
+    return frame.loc[:, (frame != "").any().to_numpy() | [name != "" for name in header]]
 
 
 def _names(header: list[Any]) -> list[str]:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from coldpac_utils import __version__
 from coldpac_utils.publishing import PublishingError
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from coldpac_utils.own_table.spelling import Spelling
 
 _DECIMALS = {"point": ".", "comma": ","}
-_DAY_FIRST = {"day-first": True, "month-first": False}
+_ORDERS = ("day-first", "month-first", "year-first", "no-day", "no-year")
+_TYPES = ("number", "category", "date", "ignore")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -92,7 +93,14 @@ def _parser() -> argparse.ArgumentParser:
         metavar="COLUMN",
         help="rows that share its value are about one subject; none says that all are separate",
     )
-    _add_spelling(report)
+    report.add_argument(
+        "--type",
+        action="append",
+        default=[],
+        metavar="COLUMN=TYPE",
+        help=f"how to read a column: {', '.join(_TYPES)}; repeat it for several",
+    )
+    _add_spelling(report, _ORDERS)
     report.add_argument(
         "--first-year", type=int, metavar="YEAR", help="the earliest that a two-digit year can be"
     )
@@ -108,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="CSV",
         help="the file to write (default: %(default)s)",
     )
-    _add_spelling(predict, orders=tuple(_DAY_FIRST))
+    _add_spelling(predict, _ORDERS[:2])
 
     command(_runtime, "runtime", "fetch Pyodide, so that the next build has live cells")
     command(_lab, "lab", "open the chapters as notebooks in JupyterLab")
@@ -135,11 +143,15 @@ def _add_table(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_spelling(
-    parser: argparse.ArgumentParser, orders: Sequence[str] = (*_DAY_FIRST, "year-first")
-) -> None:
+def _add_spelling(parser: argparse.ArgumentParser, orders: Sequence[str]) -> None:
     parser.add_argument("--decimal", choices=_DECIMALS, help="if a number such as 1,234 is unclear")
-    parser.add_argument("--dates", choices=orders, help="if a date such as 01/02/24 is unclear")
+    parser.add_argument(
+        "--dates",
+        action="append",
+        default=[],
+        choices=orders,
+        help="if a date such as 01/02/24 is unclear",
+    )
     parser.add_argument(
         "--missing",
         action="append",
@@ -207,11 +219,10 @@ def _verify(options: argparse.Namespace) -> None:
     print(summary(findings))
 
 
-def _spelling(options: argparse.Namespace, first_year: int | None = None) -> "Spelling":
+def _spelling(options: argparse.Namespace, *more: Any) -> "Spelling":
     from coldpac_utils.own_table.spelling import Spelling
 
-    decimal, day_first = _DECIMALS.get(options.decimal), _DAY_FIRST.get(options.dates)
-    return Spelling(decimal, day_first, options.missing, options.dates == "year-first", first_year)
+    return Spelling(_DECIMALS.get(options.decimal), options.dates, options.missing, *more)
 
 
 def _report(options: argparse.Namespace) -> None:
@@ -223,8 +234,11 @@ def _report(options: argparse.Namespace) -> None:
         raise PublishingError(
             f"--first-year must be a year such as 1925, not {options.first_year}."
         )
+    for text in options.type:
+        if "=" not in text or text.rpartition("=")[2] not in _TYPES:
+            raise PublishingError(f"--type takes COLUMN={'|'.join(_TYPES)}, not {text!r}.")
     given = {name: getattr(options, name) for name in ("task", "seed", "group")}
-    given["spelling"] = _spelling(options, options.first_year)
+    given["spelling"] = _spelling(options, options.first_year, options.type)
     with _plain_errors():
         page = report(options.file, options.target, options.out, **given)
     print(f"The report is at {page.resolve().as_uri()}")

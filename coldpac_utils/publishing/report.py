@@ -1,5 +1,7 @@
 """``coldpac report``: the study on a user's table, run under papermill."""
 
+import hashlib
+import json
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
@@ -15,7 +17,14 @@ from coldpac_utils.publishing.destination import Destination
 from coldpac_utils.publishing.execute import Job, execute
 from coldpac_utils.publishing.terminal import say
 
-FILES = ("report.html", "results.csv", "predictor.json", "predictor.safetensors")
+FILES = (
+    "report.html",
+    "results.csv",
+    "certificate.json",
+    "predictor.json",
+    "predictor.safetensors",
+)
+CERTIFICATE_VERSION = 1
 
 
 def report(
@@ -28,7 +37,7 @@ def report(
     seed: int,
     group: str | None = None,
 ) -> Path:
-    """Write all of `FILES` to `out`, or none of them, and return the page."""
+    """Write the report's `FILES` to `out`, or none of them, and return the page."""
     destination = Destination(out, "report")
     destination.check(FILES)
     # This refuses a bad table before torch loads.
@@ -42,7 +51,7 @@ def report(
             "task": task,
             "seed": seed,
         }
-        given |= {"group": group, "spelling": asdict(spelling) | {"missing": [*spelling.missing]}}
+        given |= {"group": group, "spelling": json.loads(json.dumps(asdict(spelling)))}
         try:
             execute([Job("report", notebook, given | {"out": scratch})])
         except PublishingError as error:
@@ -52,9 +61,31 @@ def report(
 
 
 def write_report(table: UserTable, findings: Findings, name: str, seed: int, out: Path) -> None:
-    """The CSV holds no text from the user's file, so a spreadsheet finds no formula in it."""
-    from coldpac_utils.publishing.report_page import page  # loads matplotlib
+    """Write the other files beside a saved predictor.
+
+    The CSV holds no text from the user's file, so a spreadsheet finds no formula in it.
+    """
+    from coldpac_utils.publishing.report_page import assumptions, page  # loads matplotlib
 
     (out / "report.html").write_text(page(table, findings, name, seed), "utf-8", "replace")
     sweeps = findings.sweeps.assign(chosen=findings.sweeps.lam == findings.lam)
     sweeps.to_csv(out / "results.csv", index=False, float_format="%.6g", lineterminator="\n")
+    if findings.overall is None:
+        return
+    held_out = table.rows["held_out"]
+    digests = {file: (out / file).read_bytes() for file in FILES[-2:]}
+    digests["held_out"] = table.x[held_out].tobytes() + table.y[held_out].tobytes()
+    certificate = {
+        "format": "coldpac table report",
+        "format_version": CERTIFICATE_VERSION,
+        "target": table.target.name,
+        "loss": "error" if table.target.kind == "class" else "clipped",
+        "cap": findings.cap,
+        "overall": findings.overall._asdict(),
+        "by_class": {label: bound._asdict() for label, bound in findings.by_class.items()},
+        "choices": table.subjects.choices,
+        "seed": seed,
+        "assumptions": assumptions(table),
+        "sha256": {key: hashlib.sha256(content).hexdigest() for key, content in digests.items()},
+    }
+    (out / "certificate.json").write_text(json.dumps(certificate, indent=1), "utf-8")

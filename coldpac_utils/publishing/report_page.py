@@ -2,15 +2,17 @@
 
 import base64
 import math
+import shlex
 from io import BytesIO
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from coldpac_utils import __version__
 from coldpac_utils.own_table.intervals import COVERAGE
-from coldpac_utils.own_table.table_findings import CAP, DELTA, Findings
+from coldpac_utils.own_table.table_findings import DELTA, Findings
 from coldpac_utils.own_table.user_table import UserTable
 from coldpac_utils.plots import report as plots
 
@@ -28,10 +30,35 @@ def _number(value: float, *, up: bool = False) -> str:
     return f"{rounded:,.{max(places, 0)}f}"
 
 
+def _with_options(text: str) -> Markup:
+    """Keep each option on one line, since a browser would break it after its hyphens."""
+    words = [
+        Markup("<code>{}</code>").format(w) if w.startswith("--") else w for w in text.split(" ")
+    ]
+    return Markup(" ").join(words)
+
+
 def _embedded(figure: Figure) -> str:
     image = BytesIO()
     figure.savefig(image, format="png", dpi=200)
     return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
+
+
+def _unit(table: UserTable) -> str:
+    """What the guarantee counts."""
+    columns = table.subjects.columns
+    return f"“{columns[-1]}”" if columns else "row"
+
+
+def assumptions(table: UserTable) -> list[str]:
+    found = [
+        f"Each {_unit(table)}, old or new, is an independent draw from one source.",
+        "Every column is known before the target is.",
+        "This report was not picked as the best of several.",
+    ]
+    if table.left_out:
+        found.append(f"New rows are unlike the {table.left_out:,} that were left out.")
+    return found
 
 
 def page(table: UserTable, findings: Findings, file_name: str, seed: int) -> str:
@@ -50,7 +77,7 @@ def page(table: UserTable, findings: Findings, file_name: str, seed: int) -> str
 
     names = {
         "posterior": "This predictor",
-        "map": "The network alone",
+        "map": "Its best-fit weights",
         "boosting": "Gradient boosting",
         "trivial": "The commonest class" if classes else "The mean",
     }
@@ -60,6 +87,8 @@ def page(table: UserTable, findings: Findings, file_name: str, seed: int) -> str
     validation = findings.sweeps.query("split == 'validation'")
     templates = Environment(autoescape=True, undefined=StrictUndefined)
     templates.filters["count_of"] = lambda rows: f"{len(rows):,}"
+    templates.filters["shell"] = shlex.quote
+    templates.filters["with_options"] = _with_options
     templates.filters["plain"] = lambda value: f"{value:,.10g}"
     source = Path(__file__).with_name("report_template.html").read_text(encoding="utf-8")
     return templates.from_string(source).render(
@@ -68,7 +97,8 @@ def page(table: UserTable, findings: Findings, file_name: str, seed: int) -> str
         target=table.target.name,
         classes=classes,
         near=validation.lam[validation.nll <= validation.nll.min() + 0.01],
-        cap=1 if classes else CAP * table.target.scale,
+        unit=_unit(table),
+        assumptions=assumptions(table),
         confidence=f"{1 - DELTA:.0%}",
         aim=f"{COVERAGE:.0%}",
         names=names,

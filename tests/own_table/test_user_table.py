@@ -58,7 +58,7 @@ def load(tmp_path):
     def read(content, target="Prix €", task=None, **spelling):
         path = tmp_path / "table.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_user_table(path, target, task, Spelling(**spelling), 0)
+        return load_user_table(path, target, task, Spelling(**spelling), 0, "none")
 
     return read
 
@@ -137,7 +137,8 @@ VARIANTS = {
     ),
     "accounting": lambda: text(number=lambda v: f" $ {v:,.2f} " if v > 0 else f" $({-v:,.2f})"),
     "other currencies": lambda: text(number=lambda v: f"{v} zł" if v < 99 else f"R$ {v:,.2f}"),
-    "year first": lambda: text(day="{:%y-%m-%d}".format),
+    "short years": lambda: text(day="{:%d/%m/%y}".format),
+    "dates in words": lambda: text(day="{:%A, %B %dth %Y 12:00 AM}".format),
     "short named dates": lambda: text(day="{:%d-%b-%y}".format),
 }
 
@@ -157,16 +158,16 @@ def test_an_ambiguous_number_or_date_is_asked_about_and_the_answer_used(load):
     dates = text(day=lambda d: f"{d.day % 12 + 1}/{d.month}/2024")
     with pytest.raises(ValueError, match=r"/2024' \(line \d+\).*--dates"):
         load(dates)
-    assert not np.array_equal(load(dates, day_first=True).x, load(dates, day_first=False).x)
+    assert not np.array_equal(*(load(dates, orders=[o]).x for o in ("day-first", "month-first")))
 
 
 @pytest.mark.parametrize(
     ("value", "said", "inputs"),
     [
-        (lambda i: 7, "constant", 0),
+        (lambda i: 7, "one value", 0),
         (lambda i: f"user{i}", "identifier", 0),
-        (lambda i: "n/a" if i % 4 else i % 9, "60 missing, replaced by the mean and flagged", 2),
-        (lambda i: "about 3" if i == 5 else i % 9, "line 7 (“about 3”)", None),
+        (lambda i: "n/a" if i % 4 else i % 9, "replaced by the mean and flagged: 60 rows", 2),
+        (lambda i: "about 3" if i == 5 else i % 9, "'about 3' (line 7)", None),
         (lambda i: ["red", " RED", "None", ""][i % 4], "3 categories. A missing value", 3),
     ],
 )
@@ -285,8 +286,8 @@ def when(load, form, first, step, **options):
         ("%d %b %y", "1985", "140D", {}, None),
         ("%b-%y", "2012", "MS", {}, None),
         ("%d/%m/%y", "1926", "451D", {"first_year": 1926}, "--first-year"),
-        ("%y-%m-%d", "2012", "MS", {"year_first": True}, "--dates year-first"),
-        ("%b-%d", "2000", "3D", {"day_first": False}, "--dates month-first"),
+        ("%y-%m-%d", "2012", "MS", {"orders": ["year-first"]}, "--dates year-first"),
+        ("%b-%d", "2000", "3D", {"orders": ["no-year"]}, "--dates no-year"),
     ],
 )
 def test_short_years_are_read_in_their_century_or_asked_about(
@@ -303,7 +304,7 @@ def test_the_last_possible_date_means_none(load):
         load(with_column("until", lambda i, d=d: f"2020-01-{i % 28 + 1:02}" if i % 3 else d))
         for d in ("9999-12-31", "")
     )
-    assert np.array_equal(never.x, empty.x) and "line 2 (“9999-12-31”)" in never.treatments["until"]
+    assert np.array_equal(never.x, empty.x) and "nreadable" not in never.treatments["until"]
 
 
 def test_indian_grouping_and_an_accountants_zero_are_numbers(load):
@@ -317,5 +318,117 @@ def test_what_shows_only_outside_the_training_rows_is_said_so(load):
     rare = load(with_column("extra", lambda i: "rear" if i == odd else "front"))
     assert "in all the training rows" in rare.treatments["extra"]
     wild = load(with_column("extra", lambda i: 5000 if i == odd else i % 7))
-    assert f"Clipped at 10 standard deviations: 1 row, line {odd + 2}" in wild.treatments["extra"]
-    assert "remove its units" in load(with_column("w", "{} kg".format)).treatments["w"]
+    assert (
+        f"Clipped at 10 standard deviations: 1 row, '5000' (line {odd + 2})"
+        in wild.treatments["extra"]
+    )
+
+
+def numbers_of(table, name="extra"):
+    """What was read from the target, if it has this name, or else from the last input."""
+    if table.target.name == name:
+        return table.target.centre + table.target.scale * table.y
+    rule = table.features[-1]
+    return rule.centre + rule.scale * table.x[:, -1]
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        (lambda i: f"{50 + i % 7} bhp", lambda i: 50 + i % 7),
+        (lambda i: f"{i % 3 + 1} year{'s' * (i % 3 > 0)}", lambda i: i % 3 + 1),
+        (lambda i: f"{i % 9},5 m²", lambda i: i % 9 + 0.5),
+        (lambda i: f"{i % 9}m", lambda i: i % 9),
+        (lambda i: [f"${i}.5M", f"${i}K"][i % 2], lambda i: [(i + 0.5) * 1e6, i * 1e3][i % 2]),
+        (lambda i: ["950", f"{i}.2k"][i % 2], lambda i: [950, 1000 * i + 200][i % 2]),
+        (lambda i: [f"2h {i % 60}m", "19h"][i % 2], lambda i: [120 + i % 60, 1140][i % 2]),
+        (lambda i: f"1 hr {i % 9} mins", lambda i: 60 + i % 9),
+        (lambda i: f"{i % 24:02}:30", lambda i: i % 24 * 60 + 30),
+        (lambda i: f"{i % 12 or 12} {'AP'[i % 24 // 12]}M", lambda i: i % 24 * 60),
+    ],
+)
+def test_units_amounts_and_times_are_numbers(load, cell, value):
+    table = load("y,z\n" + "".join(f'{i * i % 53},"{cell(i)}"\n' for i in range(80)), "y")
+    expected = list(map(value, range(80)))
+    np.testing.assert_allclose(numbers_of(table), expected, atol=1e-6 * max(expected))
+
+
+def test_an_abbreviated_target_is_a_regression_on_the_rows_that_have_one(load):
+    table = load(with_column("extra", lambda i: f"${i}.5M" if i % 4 else "-"), "extra")
+    np.testing.assert_allclose(
+        numbers_of(table), [(i + 0.5) * 1e6 for i in range(80) if i % 4], 1e-5
+    )
+    assert table.left_out == 20
+
+
+@pytest.mark.parametrize(
+    ("cell", "kind", "unreadable"),
+    [
+        (lambda i: f"{i} kmpl" if i % 20 else f"{i} km/kg", "number", 4),
+        (lambda i: i % 31 if i % 4 else "ask us", "number", 20),
+        (lambda i: f"{i % 24}:10" + " 22 Mar" * (i % 4 == 0), "number", 20),
+        (lambda i: f"{i % 60}:10" if i % 4 else "1:02:10", "number", 0),
+        (lambda i: f"{i % 28 + 1} Mar" + " 2020" * (i % 20 > 0), "date", 4),
+        (lambda i: f"Mar {i % 28 + 1}" + ", 2020" * (i % 4 > 0), "date", 20),
+    ],
+)
+def test_a_column_with_two_readings_is_asked_about(load, cell, kind, unreadable):
+    content = with_column("extra", cell)
+    with pytest.raises(ValueError, match=rf"'extra'.*\(line \d+\).*--type extra={kind}"):
+        load(content)
+    said = load(content, types=[f"Extra={kind}"]).treatments["extra"]
+    assert said.lower().startswith(kind)
+    assert f"so missing: {unreadable} rows" in said if unreadable else "missing" not in said
+    assert np.array_equal(load(content, types=["extra=ignore"]).x, load(text()).x)
+
+
+def test_all_questions_come_at_once(load):
+    rows = [[*row, i if i % 4 else "x", f"{i % 12 + 1}/1/2020"] for i, row in enumerate(ROWS)]
+    with pytest.raises(ValueError, match=r"--type 'a b=number'.*--dates day-first"):
+        load(text(rows, [*HEADER, "a b", "c"]))
+
+
+def test_months_as_excel_saves_them_keep_their_years(load):
+    months = pd.date_range("1985", periods=80, freq="4MS")
+    spelt = [f"{m.year - 2000}-{m:%b}" if m.year > 2000 else f"{m:%b-%y}" for m in months]
+    full = load(with_column("when", lambda i: months[i].date()))
+    assert np.array_equal(load(with_column("when", spelt.__getitem__)).x, full.x)
+    with pytest.raises(ValueError, match="--dates no-day or --dates no-year"):
+        load(with_column("when", lambda i: f"{i % 28 + 1}-Oct"))
+
+
+def test_the_users_labels_are_kept(load):
+    genes = with_column("y", lambda i: ["AA", "Aa", "aa", "NA"][i % 4])
+    with pytest.raises(ValueError, match=r"'AA' \(line 2\) and 'Aa' \(line 3\).*y=category"):
+        load(genes, "y")
+    table = load(genes, "y", types=["y=category"])
+    assert table.target.categories == ["AA", "Aa", "aa", "NA"] and not table.left_out
+    assert table.y.tolist() == [i % 4 for i in range(80)]
+    regions = with_column("y", lambda i: ["EU", "ASIA", "NA", "EU"][i % 4])
+    assert "--missing y=NA" in load(regions, "y").treatments["y"]
+    assert load(regions, "y", missing=["y=NA"]).left_out == 20
+    stars = load(with_column("y", lambda i: i % 3 if i % 16 else "5+"), "y")
+    assert stars.target.kind == "class" and not stars.left_out
+
+
+def test_parquets_own_types_are_taken_as_they_are(load):
+    at = np.arange(80)
+    frame = pd.DataFrame({"flag": at % 2 == 0, "kids": at % 4, "y": at * at % 53})
+    frame["code"], frame["grade"] = [f"{i % 3:05}" for i in at], pd.Categorical(list("Aa12") * 20)
+    frame["took"] = pd.to_timedelta(at % 7, "h")
+    table = load(frame.convert_dtypes().to_parquet(), "y")
+    kinds = {rule.name: rule.categories or rule.kind for rule in table.features}
+    assert sorted(kinds.pop("code")) == ["00000", "00001", "00002"]
+    assert sorted(kinds.pop("grade")) == list("12Aa") and set(kinds.values()) == {"number"}
+    np.testing.assert_allclose(numbers_of(table), at % 7 * 60, atol=1e-3)
+    np.testing.assert_allclose(numbers_of(table, "y"), frame.y, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["excel", "parquet"])
+def test_the_size_limit_is_on_what_a_file_unpacks_to(load, monkeypatch, kind):
+    frame, buffer = pd.DataFrame({"y": range(80), "a": "a" * 3000}), io.BytesIO()
+    getattr(frame, f"to_{kind}")(buffer)
+    monkeypatch.setattr(records, "MOST_BYTES", 100_000)
+    assert len(buffer.getvalue()) < 20_000
+    with pytest.raises(ValueError, match="when unpacked"):
+        load(buffer.getvalue(), "y")

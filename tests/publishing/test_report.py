@@ -1,4 +1,6 @@
 import json
+import shutil
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from coldpac_utils.own_table.table_study import study
 from coldpac_utils.own_table.user_table import load_user_table
 from coldpac_utils.publishing import PublishingError, report
 from coldpac_utils.publishing.cli import main
+from coldpac_utils.publishing.destination import Destination
 from coldpac_utils.publishing.report_page import page
 
 HOSTILE = '=<b id="x">$\\frac{$ {{ 1 }} "\'é\\'
@@ -87,7 +90,7 @@ def test_a_failed_run_says_one_line_and_leaves_the_earlier_report(
         raise PublishingError("It failed.\nSee the log.")
 
     monkeypatch.setattr(report, "execute", fail)
-    for extra in ([], ["--target", "nothing"], ["--seed", "-1"]):
+    for extra in ([], ["--target", "nothing"], ["--seed", "-1"], ["--type", "area=text"]):
         assert main(arguments(reported) + extra) == 1
         assert len(capsys.readouterr().err.splitlines()) == 1
     assert snapshot(reported / "out") == before
@@ -111,11 +114,20 @@ def test_the_classification_guarantee_is_of_the_saved_predictor(tmp_path):
     assert list(found) == ["prediction", f"p({HOSTILE})", "p(a)"]
     wrong = (found.prediction != held_out.town).sum()
     assert binom.cdf(wrong, len(held_out), findings.guarantee) == pytest.approx(0.05)
-    assert max(findings.guarantee, findings.certified) < 0.1 < findings.gain("error", "trivial")[0]
-    assert "error rate on new rows is" in " ".join(page(table, findings, "t.csv", 0).split())
+    assert findings.guarantee < 0.1 < findings.gain("error", "trivial")[0]
+    report.write_report(table, findings, "t.csv", 0, tmp_path)
+    assert "predictor's error rate on a new row is" in (tmp_path / "report.html").read_text("utf-8")
+    certificate = json.loads((tmp_path / "certificate.json").read_text("utf-8"))
+    assert certificate["overall"]["bound"] == findings.guarantee
+    for label, rows in held_out.groupby("town"):
+        wrong = (found.prediction[rows.index] != label).sum()
+        bound = certificate["by_class"][label]["bound"]
+        assert binom.cdf(wrong, len(rows), bound) == pytest.approx(0.05 / 2)
+    weights = (tmp_path / "predictor.safetensors").read_bytes()
+    assert certificate["sha256"]["predictor.safetensors"] == sha256(weights).hexdigest()
 
     saved = json.loads((tmp_path / "predictor.json").read_text())
-    for change, message in (({"format_version": 3}, "Upgrade"), ({"target": {}}, "damaged")):
+    for change, message in (({"format_version": 4}, "Upgrade"), ({"target": {}}, "damaged")):
         (tmp_path / "predictor.json").write_text(json.dumps(saved | change))
         with pytest.raises(ValueError, match=message):
             cp.load_predictor(tmp_path)
@@ -136,6 +148,76 @@ def test_a_classifier_of_format_version_1_gives_the_numbers_that_its_release_gav
     assert list(found) == ["prediction", "p(0)", "p(1)", "p((other))"]
     assert found["p(1)"].tolist() == pytest.approx([0.0439672, 0.7706897, 0.9858839], abs=1e-6)
     assert found.prediction.tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize("name", ["predictor-v2", "classifier-v2"])
+def test_a_predictor_of_format_version_2_gives_the_answers_that_its_release_gave(name, tmp_path):
+    folder, out = Path(__file__).with_name(name), tmp_path / "answers.csv"
+    assert main(["predict", str(folder), str(folder / "rows.csv"), "--out", str(out)]) == 0
+    pd.testing.assert_frame_equal(pd.read_csv(out), pd.read_csv(folder / out.name), rtol=1e-5)
+
+
+@pytest.mark.parametrize("renames", range(1, 5))
+def test_a_kill_between_two_renames_never_mixes_predictors(
+    reported, tmp_path, monkeypatch, renames
+):
+    old, new = Path(__file__).with_name("predictor-v2"), tmp_path / "new"
+    new.mkdir()
+    for name in report.FILES:
+        shutil.copy(reported / "out" / name, new)
+    destination, move, moved = Destination(tmp_path / "out", "report"), Path.replace, []
+    destination.publish(old)
+
+    def replace(self, to):
+        if len(moved) == renames:
+            raise KeyboardInterrupt
+        moved.append(move(self, to))
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", replace)
+        destination.publish(new)
+    files = [(tmp_path / "out" / name).read_bytes() for name in report.FILES[-2:]]
+    if any(
+        files == [(one / name).read_bytes() for name in report.FILES[-2:]] for one in (old, new)
+    ):
+        assert cp.load_predictor(tmp_path / "out").target.name in ("price", HOSTILE)
+    else:
+        with pytest.raises(ValueError, match="does not belong with"):
+            cp.load_predictor(tmp_path / "out")
+
+
+def test_the_guarantee_is_about_the_users_labels(tmp_path):
+    x = np.random.default_rng(0).normal(size=400).round(3)
+    y = np.where(x > 0.5, "NA", np.where(x > 0, "EU", [f"rare {i}" for i in range(400)]))
+    rows = pd.DataFrame({"x": x, "y": ["", "", *y[2:]]})
+    rows.to_csv(tmp_path / "t.csv", index=False)
+    table = load_user_table(tmp_path / "t.csv", "y", None, Spelling(), 0, "none")
+    findings, predictor = study(table, 0)
+    held_out = rows[2:].iloc[table.rows["held_out"]]
+    wrong = predictor.predict(held_out).prediction != held_out.y
+    assert findings.guarantee > findings.overall.empirical == pytest.approx(wrong.mean())
+    assert wrong.mean() > 0.4 and list(findings.by_class) == ["EU", "NA"]
+    assert "unlike the 2 rows that had to be left out" in page(table, findings, "t.csv", 0)
+
+
+@pytest.mark.filterwarnings("ignore:In column")
+def test_predict_reads_columns_as_the_report_was_told_to(tmp_path):
+    rng = np.random.default_rng(0)
+    power, code = rng.integers(50, 150, 300), rng.integers(3, size=300)
+    rows = pd.DataFrame({"power": [f"{p} bhp" for p in power], "code": code, "note": code * 7})
+    rows["day"] = [f"{1 + p % 12}/{1 + p % 7}/2020" for p in power]
+    rows.assign(y=np.maximum(0, power - 100) + 0.5 * code).to_csv(tmp_path / "t.csv", index=False)
+    given = Spelling(orders=["day-first"], types=["code=category", "note=ignore"])
+    table = load_user_table(tmp_path / "t.csv", "y", None, given, 0, "none")
+    trained = study(table, 0)[1]
+    trained.save(tmp_path)
+    predictor = cp.load_predictor(tmp_path)
+    found = predictor.predict(rows.drop(columns="note"))
+    pd.testing.assert_frame_equal(found, trained.from_inputs(table.x))
+    assert table.features[0].kind == "category" and trained.gaussians(table.x)[0].min() < 0
+    assert found.prediction.between(found.lower, found.upper).all()
+    with pytest.warns(UserWarning, match="unreadable.*'70 kW'"):
+        predictor.predict(rows[:1].assign(power="70 kW"))
 
 
 def test_predict_gives_a_row_for_each_row_and_says_what_it_could_not_use(reported, capsys):
