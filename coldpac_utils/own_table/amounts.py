@@ -111,7 +111,9 @@ def unit_of(column: pd.Series) -> tuple[str, np.ndarray, np.ndarray]:
     if not unit and fits.mean() >= MOSTLY:
         return unit, fits, fits & False
     if (timed := np.isfinite(each(column, minutes, float))).sum() <= fits.sum():
-        return unit, fits, ~fits & own.isin(counts.index[:3]).to_numpy()
+        if unit:  # Beside 1Y, the M of 6M is no million.
+            fits = fits & ~((own == "") & column.map(str).str[-1].str.isalpha().array).to_numpy()
+        return unit, fits, ~fits & own.isin(["", *counts.index[:3]]).to_numpy()
     # Beside 1:02:10, a time such as 59:30 may be in minutes and seconds.
     colons = each(column, lambda cell: str(cell).count(":"), int)
     return TIME, timed, timed & (colons == 1) & (colons[timed] == 2).any()

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from coldpac_utils.own_table.amounts import minutes
-from coldpac_utils.own_table.cells import each, folded, quoted
+from coldpac_utils.own_table.cells import MOSTLY, each, folded, quoted
 
 ORDERS = "day-first", "month-first", "year-first", "no-day", "no-year"
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST, NO_DAY, NO_YEAR = ORDERS
@@ -52,20 +52,15 @@ def days(column: pd.Series, order: str | None, first_year: int | None = None) ->
     texts, first = list(map(str, distinct)), first_year or date.today().year - 50
     iso = [text * (text[:4].isdigit() and order not in (NO_DAY, NO_YEAR)) for text in texts]
     found = _number(pd.to_datetime(iso, format="ISO8601", errors="coerce", utc=True))
-    rest = [
-        _split(text) if np.isnan(day) else ("", 0) for text, day in zip(texts, found, strict=True)
-    ]
+    rest = [_split(text * np.isnan(day).item()) for text, day in zip(texts, found, strict=True)]
     words = np.array([own + " 2000" * (own != "" and order == NO_YEAR) for own, _ in rest], object)
     for form in _FORMATS[order or DAY_FIRST]:
         if not (unread := np.isnan(found) & (words != "")).any():
             break
         read = pd.to_datetime(words[unread], format=form, errors="coerce", utc=True)
         if "%y" in form and read.notna().any():
-            parts = {
-                "year": first + (read.year - first) % 100,
-                "month": read.month,
-                "day": read.day,
-            }
+            year = first + (read.year - first) % 100
+            parts = {"year": year, "month": read.month, "day": read.day}
             read = pd.DatetimeIndex(pd.to_datetime(parts, errors="coerce", utc=True))
         found[unread] = _number(read) + [rest[at][1] for at in np.flatnonzero(unread)]
     return found[codes]
@@ -85,7 +80,9 @@ def reads_more(column: pd.Series, order: str, other: str) -> np.ndarray:
 def order_of(column: pd.Series, orders: Sequence[str], preferred: Sequence[Any]) -> str | None:
     """The order that reads the most cells, or among equals the `preferred`. None if any will do."""
     found = pd.DataFrame({order: days(column, order) for order in orders})
-    best = [order for order in orders if found[order].count() == found.count().max()]
+    best = list((counts := found.count()).index[counts == counts.max()])
+    if best == [YEAR_FIRST]:  # One slip, such as 31/02/24, must not turn the days into years.
+        best = list(counts.index[counts >= MOSTLY * counts.max()])
     day, month = (found[order].notna().to_numpy() for order in (DAY_FIRST, MONTH_FIRST))
     if YEAR_FIRST not in best and (day & ~month).any() and (month & ~day).any():
         raise ValueError(

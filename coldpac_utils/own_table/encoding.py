@@ -128,8 +128,9 @@ def feature_rule(rule: Column, train: pd.Series, spelling: Spelling) -> tuple[Co
     rule = rule.fitted(values := rule.values(train, spelling))
     if rule.kind == "number":
         if distinct == len(train) and (values == values.round()).all() and not rule.exact:
+            # Row numbers have few gaps. Those of a filtered table have more, but still rise.
             rising = (np.diff(values[train.index.argsort()]) > 0).all()
-            if not rule.unit and (rising or np.ptp(values) <= 1.1 * np.ptp(train.index)):
+            if not rule.unit and np.ptp(values) <= (20 if rising else 1.1) * np.ptp(train.index):
                 return None, f"Left out: it numbers the rows.{cure}"
         return rule, f"Numbers{rule.example(train, values)}."
     first, last = (np.datetime64(math.floor(end(values)), "D") for end in (np.nanmin, np.nanmax))

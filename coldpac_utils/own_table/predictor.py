@@ -92,7 +92,7 @@ class Predictor:
             raise ValueError("rows is empty: give at least one row to predict.")
         names = {folded(name): name for name in table}
         if absent := [repr(rule.name) for rule in self.features if folded(rule.name) not in names]:
-            raise ValueError(f"The rows lack the column(s) {', '.join(absent)}. They may be empty.")
+            raise ValueError(f"The rows lack the column(s) {', '.join(absent)}. Blanks will do.")
         own, missing = given.settled_by(table), [*given.missing, *self.spelling.missing]
         spelling = Spelling(own.decimal or self.spelling.decimal, own.orders, missing)
         table, inputs, troubles = spelling.without_codes(table), [], []

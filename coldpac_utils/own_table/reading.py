@@ -30,13 +30,12 @@ def readings(
 def _reading(column: pd.Series, spelling: Spelling, kind: str | None) -> Column:
     """A rule that is not yet fitted. `kind` is what the user or the file's own types declare."""
     name, own = str(column.name), column[filled(column)]
-    if kind in ("category", "ignore") or own.empty:
-        return Column(name, kind or "category", exact=bool(kind))
+    if kind in ("category", "ignore") or own.empty or (not kind and type(own.iloc[0]) is bool):
+        return Column(name, kind or "category", exact=kind == "category")
     unit, fits, rival = amounts.unit_of(own)
     dated = dates.could_be(own) if kind == "date" or unit or fits.mean() < MOSTLY else fits & False
     found = kind or ("date" if dated.any() and dated.sum() >= fits.sum() else "number")
-    if found == "date":
-        fits, rival = dated, dated & False
+    fits, rival = (dated, dated & False) if found == "date" else (fits, rival)
     if found == "date" and (kind or fits.mean() >= MOSTLY):
         order = dates.order_of(own, dates.ORDERS, spelling.orders)
         fits = np.isfinite(dates.days(own, order)) | dates.is_placeholder(own)
@@ -51,7 +50,8 @@ def _reading(column: pd.Series, spelling: Spelling, kind: str | None) -> Column:
         rule = Column(name, "number", unit=unit, exact=bool(kind))
         spelling.refuse_likely_code(column, rule.values(column, spelling))
         return rule
-    if (fits | rival).mean() >= 0.5 and own[fits | rival].nunique() > FEW_VALUES:
+    values, timed = own[fits | rival].nunique(), found == "date" or unit == amounts.TIME
+    if (timed or values > FEW_VALUES) and max((fits | rival).mean(), values / own.nunique()) > 0.5:
         raise ValueError(
             f"Column {name!r} has both {quoted(own, fits)} and "
             f"{quoted(own, rival if rival.any() else ~fits)}. Write them alike, or add "

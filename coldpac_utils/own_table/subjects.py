@@ -59,9 +59,7 @@ def find_subjects(
     apart = found = Subjects(np.arange(len(table)))
     if group is not None and group not in table:
         return replace(apart, account=("You declared every row to be a separate record.",))
-    texts = {rule.name: rule.keys(table[rule.name], spelling) for rule in rules[1:]}
-    # Two missing values are not the same subject.
-    keys = {n: np.where(t == "", -1 - apart.of_row, t.factorize()[0]) for n, t in texts.items()}
+    keys = {rule.name: _keys(rule, table[rule.name], spelling) for rule in rules[1:]}
     if group is not None:
         found = found.joined(keys[group], f"You named the subjects: “{group}”.", group)
     used = [r for r in rules[1:] if r.name != group and feature_rule(r, table[r.name], spelling)[0]]
@@ -98,6 +96,13 @@ def find_subjects(
         for name in found.columns
     ]
     return replace(apart, account=found.account, doubt=[_COPIES, *cures][-1])
+
+
+def _keys(rule: Column, column: pd.Series, spelling: Spelling) -> np.ndarray:
+    """Each value's rank. Two missing values are not the same subject."""
+    read = rule.values if rule.kind in ("number", "date") else rule.keys
+    ranks = pd.Series(read(column, spelling)).replace("", None).factorize(sort=True)[0]
+    return np.where(ranks < 0, -1 - np.arange(len(ranks)), ranks)
 
 
 def _equal_pairs(keys: np.ndarray) -> float:

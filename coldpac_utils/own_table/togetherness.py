@@ -16,24 +16,28 @@ class Trial:
     """A sample of the rows for one column. Its values are drawn whole, so that they still recur."""
 
     def __init__(self, keys: np.ndarray) -> None:
-        """A negative key is a missing value, which no other row shares."""
+        """Keys are in the order of the values. A negative one is missing, and shared by none."""
         self.values = len(np.unique(keys[keys >= 0]))
-        rng, keys = np.random.RandomState(0), pd.factorize(keys)[0]
+        rng, keys = np.random.RandomState(0), pd.factorize(keys, sort=True)[0]
         counts, rows = np.bincount(keys), rng.permutation(len(keys))
         rows = rows[pd.Series(rows).groupby(keys[rows]).cumcount() < max(10, _ROWS // len(counts))]
         turn = rng.random(len(counts)) + (counts == 1)
         self.rows = rows[turn[keys[rows]].argsort(kind="stable")][:_ROWS]
-        self.keys = pd.factorize(keys[self.rows])[0]
+        self.keys = pd.factorize(keys[self.rows], sort=True)[0]
         self.recurring = float((counts[keys] > 1).mean())
 
     def resemblance(self, *blocks: np.ndarray) -> float:
-        """The mean intraclass correlation: the share of a column's variance between the values."""
+        """The mean intraclass correlation: the share of a column's variance between the values.
+
+        Each value is compared only with the next, so that a trend, as with size, counts for nothing.
+        """
         counts, shares = np.bincount(self.keys), []
-        members = csr_array((np.ones(len(self.keys)), (self.keys, np.arange(len(self.keys)))))
+        members = csr_array((1 / counts[self.keys], (self.keys, np.arange(len(self.keys)))))
         for x in (block[self.rows].astype(float) for block in blocks):
-            means = (members @ x / counts[:, None])[self.keys]
-            within = ((x - means) ** 2).sum() / (len(x) - len(counts))
-            shares += [1 - within / total] if (total := x.var(0, ddof=1).sum()) > 1e-12 else []
+            means = members @ x
+            within = ((x - means[self.keys]) ** 2).sum() / (len(x) - len(counts))
+            between = (np.diff(means, axis=0) ** 2).sum(1).mean() / 2 - within * (1 / counts).mean()
+            shares += [between / (abs(between) + within)] if np.ptp(x, axis=0).any() else []
         return float(np.mean(shares or 0))
 
     def errors(self, inputs: Inputs, y: np.ndarray) -> np.ndarray:
@@ -76,22 +80,22 @@ def _clear_gain(errors: np.ndarray, others: np.ndarray) -> float:
 
 def measure(keys: Inputs, inputs: Inputs, y: np.ndarray) -> tuple[dict[str, float], str | None]:
     """The columns with a clear gap, finest first, and the one that names subjects, if any does."""
-    trials, alike, promise = {name: Trial(keys[name]) for name in sorted(keys)}, {}, {}
+    trials, alike, signs = {name: Trial(keys[name]) for name in sorted(keys)}, {}, {}
     for name, trial in trials.items():
         if trial.recurring >= _LEAST_GAP and trial.values > 1:
             alike[name] = trial.resemblance(*(x for other, x in inputs.items() if other != name))
             # A value that says nothing of the other columns, or of the target, cannot flatter.
             many, telling = trial.values >= FEWEST_SUBJECTS, trial.resemblance(y)
             if (many and telling > 0.02) or alike[name] >= _LEAST_RESEMBLANCE:
-                promise[name] = trial.recurring * (alike[name] + telling)
-    tried = sorted(promise, key=lambda name: -promise[name])[:_MOST_TRIALS]
+                signs[name] = alike[name] + telling
+    tried = sorted(signs, key=lambda name: -signs[name] * trials[name].recurring)[:_MOST_TRIALS]
     tried.sort(key=lambda name: -trials[name].values)
     gaps = {name: gap for name in tried if (gap := trials[name].gap(inputs, y))}
 
     def names_subjects(name: str) -> bool:
-        """A postcode shows some of both signs. Plenty of values cost little to group by."""
-        values, evidence = trials[name].values, alike[name] + gaps[name]
-        enough = evidence >= (0.5 if values >= _PLENTY else 0.8)
+        """A postcode shows a little of each sign. Plenty of values cost little to group by."""
+        values = trials[name].values
+        enough = signs[name] + gaps[name] >= (0.8 if values >= _PLENTY else 1.2)
         return enough and values >= FEWEST_SUBJECTS and alike[name] >= _LEAST_RESEMBLANCE
 
     return gaps, max(filter(names_subjects, gaps), key=lambda n: round(alike[n], 2), default=None)

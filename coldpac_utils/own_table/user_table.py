@@ -61,7 +61,8 @@ def load_user_table(
     features, treatments = [], {name: said}
     for read in rules:
         rule, treatments[read.name] = feature_rule(read, train[read.name], spelling)
-        if read.name in subjects.labels and kinds.get(read.name) in (None, "ignore"):
+        idle = read.name in subjects.labels and kinds.get(read.name) not in ("number", "date")
+        if idle or (read.name in subjects.columns and read.kind == "category"):
             treatments[read.name] = "Left out: it says which rows belong together."
         elif rule is not None:
             features.append(rule)

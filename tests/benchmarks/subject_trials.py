@@ -1,8 +1,10 @@
 """How often the table report finds subjects, and how often it imagines them.
 
-Run it with ``PYTHONPATH=tests/support python tests/benchmarks/subject_trials.py``.
+Run it with ``PYTHONPATH=tests/support``. Give it ``categories``, or ``subjects`` and their share of
+the inputs' variance: 0.3, 0.6 or 0.95.
 """
 
+import sys
 import tempfile
 from itertools import cycle, product
 from pathlib import Path
@@ -15,7 +17,7 @@ from coldpac_utils.own_table.spelling import Spelling
 from coldpac_utils.own_table.table_study import study
 from coldpac_utils.own_table.user_table import load_user_table
 
-SHAPES = [(9, 20), (9, 60), (30, 10), (60, 21), (100, 5), (300, 2), (1000, 3), (9000, 3)]
+SHAPES = [(9, 30), (30, 10), (60, 21), (100, 5), (300, 3), (9000, 2)]
 NAMES = ["patientid", "name", "x9", "cut", "postcode"]
 
 
@@ -25,10 +27,10 @@ def load(frame):
         return load_user_table(path, "y", None, Spelling(missing=["none"]), 0)
 
 
-def subjects(rng):
-    cases = product((0.3, 0.6, 0.95), (0.2, 0.5, 1.0), SHAPES)
-    spellings = cycle([*SPELLINGS, "whole"] * 2 + ["text"])
-    for (alike, effect, shape), name, spelling in zip(cases, cycle(NAMES), spellings, strict=False):
+def subjects(rng, alike):
+    cases = product((1.0, 0.5, 0.2), SHAPES)
+    spellings = cycle([*SPELLINGS, "whole", "text", "whole"])
+    for (effect, shape), name, spelling in zip(cases, cycle(NAMES), spellings, strict=False):
         table = load(with_subjects(rng, *shape, alike, effect, name, spelling))
         row = {"alike": alike, "effect": effect, "shape": shape, "outcome": outcome(table, name)}
         if row["outcome"] == "silent":  # Is the guarantee false for a new subject?
@@ -47,7 +49,7 @@ def categories(rng):
         "postcode": (9, 70, 300),
         "clock": (24, 288, 1440),
     }
-    for kind, effect, rows in product(counts, (0.0, 0.2, 0.5), (500, 3000)):
+    for kind, effect, rows in product(counts, (0.2, 0.5), (500, 2000)):
         for count in counts[kind]:
             table = load(with_category(rng, rows, count, kind, effect, "patient_id"))
             found = outcome(table, "patient_id")
@@ -55,8 +57,10 @@ def categories(rng):
 
 
 if __name__ == "__main__":
-    found = pd.DataFrame(categories(np.random.default_rng(1)))
-    print(pd.crosstab(found.kind, found.outcome), found[found.outcome.isin(["asks", "grouped"])])
-    found = pd.DataFrame(subjects(np.random.default_rng(0)))
-    print(pd.crosstab([found.effect, found.alike], found.outcome))
-    print(found[found.outcome.isin(["named", "silent"])].to_string())
+    simulate = {"subjects": subjects, "categories": categories}[sys.argv[1]]
+    rows = []
+    for row in simulate(np.random.default_rng(0), *map(float, sys.argv[2:])):
+        print(*row.values(), flush=True)
+        rows.append(row)
+    found = pd.DataFrame(rows)
+    print(pd.crosstab([found.iloc[:, 0], found.effect], found.outcome, margins=True))

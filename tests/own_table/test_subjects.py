@@ -59,7 +59,8 @@ def memorising_bound(table):
     """The nearest neighbour gains the most from a leak."""
     train, held_out = table.rows["train"], table.rows["held_out"]
     nearest = KNeighborsClassifier(1).fit(table.x[train], table.y[train])
-    wrong = pd.Series(nearest.predict(table.x[held_out]) != table.y[held_out], dtype=float)
+    wrong = pd.Series(nearest.predict(table.x[held_out]) != table.y[held_out])
+    wrong = wrong.astype(bool if table.subjects.count == len(table.y) else float)
     return hold_out_bound(wrong, table.subjects.of_row[held_out], 0.05).bound, nearest
 
 
@@ -115,7 +116,7 @@ def test_where_copies_cannot_be_told_from_chance_nothing_is_guaranteed(load, mak
         (60, 21, 0.95, 0.5, "name", "text", "grouped"),
         (100, 5, 0.6, 1.0, "postcode", "whole", "grouped"),
         (100, 5, 0.95, 1.0, "when", "date", "grouped"),
-        (2000, 2, 0.95, 1.0, "patientid", "whole", "grouped"),
+        (500, 2, 0.95, 1.0, "patientid", "whole", "grouped"),
         (20, 20, 0.0, 1.0, "who", "text", "named"),
     ],
 )
@@ -175,7 +176,7 @@ def test_the_first_screen_says_what_is_guaranteed_or_what_to_add(load):
     assert findings.guarantee is None and "Nothing is guaranteed" in headline
     assert "--group who" in why
     rows = with_subjects(rng, 10, 20, 0.0, 1.0).assign(at=pd.date_range("2020", periods=200))
-    _, (headline, new_values, time) = text_of(load(rows))
+    _, (headline, new_values, time, *_) = text_of(load(rows))
     assert "same mix of “who”" in headline and "--group who" in new_values and "“at”" in time
     assert load(rows.sample(frac=1, random_state=0)).ordered_by is None
 

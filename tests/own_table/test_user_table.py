@@ -365,6 +365,7 @@ def test_an_abbreviated_target_is_a_regression_on_the_rows_that_have_one(load):
     ("cell", "kind", "unreadable"),
     [
         (lambda i: f"{i} kmpl" if i % 20 else f"{i} km/kg", "number", 4),
+        (lambda i: f"{i}Y" if i % 4 else "6M", "number", 0),
         (lambda i: i % 31 if i % 4 else "ask us", "number", 20),
         (lambda i: f"{i % 24}:10" + " 22 Mar" * (i % 4 == 0), "number", 20),
         (lambda i: f"{i % 60}:10" if i % 4 else "1:02:10", "number", 0),
@@ -380,6 +381,13 @@ def test_a_column_with_two_readings_is_asked_about(load, cell, kind, unreadable)
     assert said.lower().startswith(kind)
     assert f"so missing: {unreadable} rows" in said if unreadable else "missing" not in said
     assert np.array_equal(load(content, types=["extra=ignore"]).x, load(text()).x)
+
+
+def test_one_impossible_date_does_not_turn_days_into_years(load):
+    content = text(day="{:%d/%m/%y}".format).replace("04/01/24", "31/02/24")
+    with pytest.raises(ValueError, match=r"'31/02/24'.*--type sold=date"):
+        load(content)
+    assert "run from 2024-01" in load(content, types=["sold=date"]).treatments["sold"]
 
 
 def test_all_questions_come_at_once(load):
@@ -418,6 +426,8 @@ def test_parquets_own_types_are_taken_as_they_are(load):
     frame["took"] = pd.to_timedelta(at % 7, "h")
     table = load(frame.convert_dtypes().to_parquet(), "y")
     kinds = {rule.name: rule.categories or rule.kind for rule in table.features}
+    assert sorted(kinds.pop("flag")) == ["false", "true"]
+    assert load(frame.convert_dtypes().to_parquet(), "flag").target.typed_labels() == [False, True]
     assert sorted(kinds.pop("code")) == ["00000", "00001", "00002"]
     assert sorted(kinds.pop("grade")) == list("12Aa") and set(kinds.values()) == {"number"}
     np.testing.assert_allclose(numbers_of(table), at % 7 * 60, atol=1e-3)
