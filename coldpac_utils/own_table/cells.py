@@ -43,7 +43,8 @@ def filled(column: pd.Series) -> np.ndarray:
 
 def quoted(column: pd.Series, where: np.ndarray) -> str:
     """The first of these cells, and its line."""
-    return f"{str(column.iloc[where.argmax()])[:60]!r} (line {column.index[where.argmax()]})"
+    text, line = str(column.iloc[where.argmax()])[:60], column.index[where.argmax()]
+    return f"{text!r} (line {line})" if text else f"line {line}"
 
 
 def some(column: pd.Series, where: np.ndarray) -> str:

@@ -19,7 +19,7 @@ _FORMATS = {
     DAY_FIRST: [*_CLEAR, "%d %m %Y", "%d %m %y"],
     MONTH_FIRST: [*_CLEAR, "%m %d %Y", "%m %d %y"],
     YEAR_FIRST: [*_CLEAR, "%y %m %d"],
-    NO_DAY: ["%b %Y", "%b %y", "%y %b"],
+    NO_DAY: ["%b %Y", "%Y %b", "%b %y", "%y %b"],
     NO_YEAR: ["%d %b %Y", "%b %d %Y"],  # We add the leap year 2000, which has room for every day.
 }
 _CLOCK = re.compile(r"(\d\d?:\d\d[:\d.]*(?: ?[ap]\.?m\.?)?) ?(?:[a-z]{3,4}\b)?([-+]\d\d:?\d\d)?")

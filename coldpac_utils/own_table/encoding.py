@@ -1,6 +1,7 @@
 """Turns a table's columns into a network's inputs and targets, by rules fitted on some rows."""
 
 import math
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ MOST_CATEGORIES, MOST_CLASSES, FEWEST_OF_A_KIND = 30, 100, 5
 OTHER = "(other)"
 # Values are clipped at this many standard deviations, so a wild one cannot swamp the rest.
 _FURTHEST = 10.0
+_ID = re.compile(r"(?i:^|[ _.-])(?i:id|key|index)$|[a-z]I[dD]$")
 
 
 @dataclass(frozen=True)
@@ -127,11 +129,13 @@ def feature_rule(rule: Column, train: pd.Series, spelling: Spelling) -> tuple[Co
         return replace(rule, categories=common), " ".join(words) + cure
     rule = rule.fitted(values := rule.values(train, spelling))
     if rule.kind == "number":
-        if distinct == len(train) and (values == values.round()).all() and not rule.exact:
+        if not (rule.exact or rule.unit) and (values == values.round()).all():
             # Row numbers have few gaps. Those of a filtered table have more, but still rise.
             rising = (np.diff(values[train.index.argsort()]) > 0).all()
-            if not rule.unit and np.ptp(values) <= (20 if rising else 1.1) * np.ptp(train.index):
-                return None, f"Left out: it numbers the rows.{cure}"
+            varied = distinct / len(train)
+            dense = np.ptp(values) <= (20 if rising else 1.1) * np.ptp(train.index)
+            if (dense and varied == 1) or (_ID.search(rule.name) and varied > 0.5):
+                return None, f"Left out: it is a row number or an identifier.{cure}"
         return rule, f"Numbers{rule.example(train, values)}."
     first, last = (np.datetime64(math.floor(end(values)), "D") for end in (np.nanmin, np.nanmax))
     span = f" The training rows run from {first} to {last}." * (rule.order != dates.NO_YEAR)

@@ -42,11 +42,8 @@ class Intervals:
         scaled = np.sort(misses / own)
         # This is split conformal prediction. Too few rows for it must assume Gaussian misses.
         rank = math.ceil(COVERAGE * (len(y) + 1))
-        reach = (
-            scaled[rank - 1]
-            if rank <= len(y)
-            else student.ppf((1 + COVERAGE) / 2, max(1, len(y) - 1))
-        )
+        gaussian = student.ppf((1 + COVERAGE) / 2, max(1, len(y) - 1))
+        reach = scaled[rank - 1] if rank <= len(y) else gaussian
         return cls(predictions, factors, float(reach), None if signed else 0.0)
 
     def columns(self, mean: np.ndarray, deviation: np.ndarray) -> dict[str, np.ndarray]:

@@ -80,10 +80,7 @@ def find_subjects(
         single = {name: x[one] for name, x in inputs.items()}
         gaps, name = measure({name: own[rows[one]] for name, own in keys.items()}, single, y[one])
         if name and not group:
-            said = (
-                f"Rows with one “{name}” are alike, and a trial model erred {gaps[name]:.0%} less"
-            )
-            joined = found.joined(keys[name], f"{said} on values that it had seen.", name)
+            joined = found.joined(keys[name], f"Rows with one “{name}” proved to be alike.", name)
             found = replace(joined, choices=found.choices * (len(keys) + 1))
         elif suspects is not None and Trial(suspects[rows[one]]).gap(single, y[one]):
             return replace(found, doubt=_COPIES)

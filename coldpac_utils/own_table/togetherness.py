@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 FEWEST_SUBJECTS = 6  # Fewer cannot fill the three parts of the split.
 _ROWS, _FOLDS, _TREES, _MOST_TRIALS = 1_500, 5, 12, 12
 # The manual gives the simulations and the real tables behind these levels.
-_LEAST_GAP, _LEAST_RESEMBLANCE, _PLENTY = 0.1, 0.25, 200
+_LEAST_GAP, _ALIKE, _PLENTY = 0.1, 0.25, 200
 
 Inputs = dict[str, np.ndarray]  # the network's inputs from each column
 
@@ -72,9 +72,9 @@ class Trial:
 
 
 def _clear_gain(errors: np.ndarray, others: np.ndarray) -> float:
-    """The share by which `errors` are less, if that is over three standard errors."""
+    """The share by which `errors` are less, if that is over two standard errors."""
     gains = others - errors
-    clear = len(gains) > 2 and gains.mean() > 3 * gains.std() / len(gains) ** 0.5
+    clear = len(gains) > 2 and gains.mean() > 2 * gains.std() / len(gains) ** 0.5
     return float(gains.mean() / others.mean()) if clear else 0.0
 
 
@@ -86,7 +86,7 @@ def measure(keys: Inputs, inputs: Inputs, y: np.ndarray) -> tuple[dict[str, floa
             alike[name] = trial.resemblance(*(x for other, x in inputs.items() if other != name))
             # A value that says nothing of the other columns, or of the target, cannot flatter.
             many, telling = trial.values >= FEWEST_SUBJECTS, trial.resemblance(y)
-            if (many and telling > 0.02) or alike[name] >= _LEAST_RESEMBLANCE:
+            if (many and telling > 0.02) or alike[name] >= _ALIKE:
                 signs[name] = alike[name] + telling
     tried = sorted(signs, key=lambda name: -signs[name] * trials[name].recurring)[:_MOST_TRIALS]
     tried.sort(key=lambda name: -trials[name].values)
@@ -94,8 +94,8 @@ def measure(keys: Inputs, inputs: Inputs, y: np.ndarray) -> tuple[dict[str, floa
 
     def names_subjects(name: str) -> bool:
         """A postcode shows a little of each sign. Plenty of values cost little to group by."""
-        values = trials[name].values
-        enough = signs[name] + gaps[name] >= (0.8 if values >= _PLENTY else 1.2)
-        return enough and values >= FEWEST_SUBJECTS and alike[name] >= _LEAST_RESEMBLANCE
+        plenty, gap = trials[name].values >= _PLENTY, gaps.get(name, 0)
+        enough = signs[name] + gap >= (0.8 if plenty and gap else 1.2) and bool(plenty or gap)
+        return enough and trials[name].values >= FEWEST_SUBJECTS and alike[name] >= _ALIKE
 
-    return gaps, max(filter(names_subjects, gaps), key=lambda n: round(alike[n], 2), default=None)
+    return gaps, next(filter(names_subjects, tried), None)

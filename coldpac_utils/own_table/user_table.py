@@ -128,7 +128,7 @@ def _target(goal: Column, column: pd.Series, spelling: Spelling) -> tuple[np.nda
 def _gaps(rule: Column, column: pd.Series, spelling: Spelling) -> str:
     if rule.kind == "category":
         return ""
-    gaps, flagged = np.isnan(rule.values(column, spelling)), " and flagged" * rule.flags_missing
-    found = {f"missing, and replaced by the mean{flagged}": gaps} if gaps.any() else {}
-    found |= rule.troubles(column, spelling)
-    return "".join(f" {what.capitalize()}: {some(column, own)}." for what, own in found.items())
+    gaps, found = np.isnan(rule.values(column, spelling)).sum(), rule.troubles(column, spelling)
+    said = f" {gaps:,} missing, replaced by the mean{' and flagged' * rule.flags_missing}."
+    more = (f" {what.capitalize()}: {some(column, own)}." for what, own in found.items())
+    return said * bool(gaps) + "".join(more)

@@ -77,7 +77,7 @@ def page(table: UserTable, findings: Findings, file_name: str, seed: int) -> str
 
     names = {
         "posterior": "This predictor",
-        "map": "Its best-fit weights",
+        "map": "The best-fit network",
         "boosting": "Gradient boosting",
         "trivial": "The commonest class" if classes else "The mean",
     }

@@ -36,7 +36,8 @@ def subjects(rng, alike):
         if row["outcome"] == "silent":  # Is the guarantee false for a new subject?
             findings, predictor = study(table, 0)
             new = with_subjects(rng, 4000, 1, alike, effect, name, spelling)
-            new[name] = rng.choice(new[name][: shape[0]], 4000) if spelling != "text" else "new"
+            numbers = rng.integers(shape[0], size=4000) + shape[0] * (spelling == "text")
+            new[name] = list(map(SPELLINGS[spelling], numbers))
             predicted = predictor.predict_with_troubles(new, Spelling())[0].prediction
             row |= {"guarantee": findings.guarantee, "risk": (predicted != new.y).mean()}
         yield row
