@@ -24,7 +24,8 @@ _FORMATS = {
 }
 _CLOCK = re.compile(r"(\d\d?:\d\d[:\d.]*(?: ?[ap]\.?m\.?)?) ?(?:[a-z]{3,4}\b)?([-+]\d\d:?\d\d)?")
 _FILLER = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b|\b(?:of|at|(?:mon|tue|wed|thu|fri|sat|sun)\w*)")
-_MONTH = re.compile(r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}")
+_NAMES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_MONTH = re.compile(rf"(?<![a-z])({_NAMES})(?:r?uary|ch|il|e|y|ust|t|[to]?e?m?ber)?(?![a-z])")
 _PLACEHOLDER = re.compile(r"(?:9999|000[01])[/.-]\d\d?[/.-]|\w+[/. -]\w+[/. -](?:9999|000[01])\b")
 _MANY_DAYS, _FEW_YEARS, _CLEAR_GAP = 20, 12, 15
 

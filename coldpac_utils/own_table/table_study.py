@@ -109,7 +109,7 @@ def _class_losses(predictor: Predictor, alone: np.ndarray, table: UserTable) -> 
     counts = np.bincount(_targets(table, "train"), minlength=alone.shape[1]) + 0.5
     each = {"posterior": predictor.probabilities(x), "map": alone}
     errors = {key: _errors(p.argmax(1), y, table) for key, p in each.items()}
-    errors["trivial"] = _errors(counts[:-1].argmax(keepdims=True), y, table)
+    errors["trivial"] = _errors(counts[:-1].argmax(0), y, table)
     # A label that training never saw has no probability, and so no NLL to compare.
     known = predictor.target.has_other | (y < len(predictor.target.categories))
     nlls = {key: -np.log(p[range(len(y)), y].clip(1e-38)) for key, p in each.items()}

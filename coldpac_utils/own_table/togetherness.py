@@ -29,7 +29,7 @@ class Trial:
     def resemblance(self, *blocks: np.ndarray) -> float:
         """The mean intraclass correlation: the share of a column's variance between the values.
 
-        Each value is compared only with the next, so that a trend, as with size, counts for nothing.
+        Each value is compared only with the next, so a trend, as with size, counts for nothing.
         """
         counts, shares = np.bincount(self.keys), []
         members = csr_array((1 / counts[self.keys], (self.keys, np.arange(len(self.keys)))))

@@ -60,7 +60,7 @@ def categories(rng):
 if __name__ == "__main__":
     simulate = {"subjects": subjects, "categories": categories}[sys.argv[1]]
     rows = []
-    for row in simulate(np.random.default_rng(0), *map(float, sys.argv[2:])):
+    for row in simulate(np.random.default_rng(1), *map(float, sys.argv[2:])):
         print(*row.values(), flush=True)
         rows.append(row)
     found = pd.DataFrame(rows)

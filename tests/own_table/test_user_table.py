@@ -165,6 +165,7 @@ def test_an_ambiguous_number_or_date_is_asked_about_and_the_answer_used(load):
     ("value", "said", "inputs"),
     [
         (lambda i: 7, "one value", 0),
+        (lambda i: ["2. Married", "2. Married", "1. Single"][i % 3], "2 categories", 2),
         (lambda i: f"user{i}", "identifier", 0),
         (lambda i: "n/a" if i % 4 else i % 9, "60 missing, replaced by the mean and flagged", 2),
         (lambda i: "about 3" if i == 5 else i % 9, "'about 3' (line 7)", None),
