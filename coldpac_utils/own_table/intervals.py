@@ -42,15 +42,13 @@ class Intervals:
         scaled = np.sort(misses / own)
         # This is split conformal prediction. Too few rows for it must assume Gaussian misses.
         rank = math.ceil(COVERAGE * (len(y) + 1))
-        reach = (
-            scaled[rank - 1]
-            if rank <= len(y)
-            else student.ppf((1 + COVERAGE) / 2, max(1, len(y) - 1))
-        )
+        gaussian = student.ppf((1 + COVERAGE) / 2, max(1, len(y) - 1))
+        reach = scaled[rank - 1] if rank <= len(y) else gaussian
         return cls(predictions, factors, float(reach), None if signed else 0.0)
 
     def columns(self, mean: np.ndarray, deviation: np.ndarray) -> dict[str, np.ndarray]:
         deviation = deviation * np.interp(mean, self.predictions, self.factors)
         ends = mean + np.outer([-self.reach, self.reach], deviation)
-        lower, upper = ends if self.floor is None else np.maximum(ends, self.floor)
-        return {"deviation": deviation, "lower": lower, "upper": upper}
+        floor = -np.inf if self.floor is None else self.floor
+        prediction, lower, upper = np.maximum([mean, *ends], floor)
+        return {"prediction": prediction, "deviation": deviation, "lower": lower, "upper": upper}

@@ -1,6 +1,7 @@
 """What the study of a user's table found. No torch."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -10,28 +11,28 @@ CAP = 2.0  # A regression error is capped at this many standard deviations of th
 
 @dataclass(frozen=True)
 class Findings:
-    """All in the target's own units.
+    """Errors are in the target's own units. A regression's error is the absolute one.
 
     Attributes:
-        sweeps: `sweep`'s table for the validation and the held-out rows. `headline_error` is the
-            saved predictor's error at each λ, with each subject counted once.
+        sweeps: `sweep`'s table for the validation and the held-out rows, with `headline_error`.
         losses: For "error" and "nll", each held-out subject's mean loss under the "posterior" at
-            `lam`, the "map", the "trivial" predictor and, for the error, gradient "boosting". A
-            regression's error is the absolute one.
-        guarantee: The hold-out bound on the saved predictor's error, capped for regression. Like
-            `certified`, it is None if the rows may not be independent.
-        certified: The PAC-Bayes bound on the same for a noisy network, and `certificate` its text.
-        coverage: For regression, how the intervals did on each part of the held-out rows, from
-            the lowest predictions to the highest.
+            `lam`, the "map" and, for the error, the "trivial" predictor and gradient "boosting".
+        coverage: For regression, how the intervals did, from the lowest predictions to the highest.
+        certificates: For the saved predictor's error, as a share of `cap`: overall, and by class.
+        doubt: Why there are none, if the rows may not be independent.
     """
 
     lam: float
     sweeps: pd.DataFrame
     losses: dict[str, pd.DataFrame]
-    guarantee: float | None
-    certified: float | None
-    certificate: str
     coverage: pd.DataFrame | None
+    cap: float
+    certificates: list[Any]
+    doubt: str
+
+    @property
+    def guarantee(self) -> float | None:
+        return self.cap * self.certificates[0].bound if self.certificates else None
 
     def gain(self, metric: str, over: str) -> tuple[float, float]:
         """Return by how much the posterior lowers a loss, and two standard errors of that."""

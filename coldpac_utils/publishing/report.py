@@ -1,5 +1,6 @@
 """``coldpac report``: the study on a user's table, run under papermill."""
 
+import json
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
@@ -15,7 +16,8 @@ from coldpac_utils.publishing.destination import Destination
 from coldpac_utils.publishing.execute import Job, execute
 from coldpac_utils.publishing.terminal import say
 
-FILES = ("report.html", "results.csv", "predictor.json", "predictor.safetensors")
+CERTIFICATES = ("certificate.json", "certificate-by-class.json")
+FILES = ("report.html", "results.csv", *CERTIFICATES, "predictor.json", "predictor.safetensors")
 
 
 def report(
@@ -28,7 +30,7 @@ def report(
     seed: int,
     group: str | None = None,
 ) -> Path:
-    """Write all of `FILES` to `out`, or none of them, and return the page."""
+    """Write the report's `FILES` to `out`, or none of them, and return the page."""
     destination = Destination(out, "report")
     destination.check(FILES)
     # This refuses a bad table before torch loads.
@@ -42,7 +44,7 @@ def report(
             "task": task,
             "seed": seed,
         }
-        given |= {"group": group, "spelling": asdict(spelling) | {"missing": [*spelling.missing]}}
+        given |= {"group": group, "spelling": json.loads(json.dumps(asdict(spelling)))}
         try:
             execute([Job("report", notebook, given | {"out": scratch})])
         except PublishingError as error:
@@ -52,9 +54,14 @@ def report(
 
 
 def write_report(table: UserTable, findings: Findings, name: str, seed: int, out: Path) -> None:
-    """The CSV holds no text from the user's file, so a spreadsheet finds no formula in it."""
+    """Write the other files beside a saved predictor.
+
+    The CSV holds no text from the user's file, so a spreadsheet finds no formula in it.
+    """
     from coldpac_utils.publishing.report_page import page  # loads matplotlib
 
     (out / "report.html").write_text(page(table, findings, name, seed), "utf-8", "replace")
     sweeps = findings.sweeps.assign(chosen=findings.sweeps.lam == findings.lam)
     sweeps.to_csv(out / "results.csv", index=False, float_format="%.6g", lineterminator="\n")
+    for certificate, file in zip(findings.certificates, CERTIFICATES, strict=False):
+        certificate.save(out / file)
