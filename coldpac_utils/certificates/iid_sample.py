@@ -17,6 +17,7 @@ from coldpac_utils.network.batches.reading import Reading, visiting_order
 RowId = tuple[int, int]  # a Dataset's identity, and a row in it
 MOST_SHARED = 0.02  # Repeats in more than this share of the sample could hide a real leak.
 _FEWEST = 10  # Fewer distinct inputs than this show nothing of how they vary.
+_SPLITS = 12  # We halve the columns in many ways, since one-hot columns give each other away.
 _RARE, _UNLIKELY = 0.1, 1e-9
 
 
@@ -91,10 +92,15 @@ class Rows:
         copies, times = len(self) - len(counts), int(np.gcd.reduce(counts))
         if float(times) ** (1 - len(counts)) < _UNLIKELY:
             return copies
-        if not copies or len(firsts) < _FEWEST or row_size(self.first[0]) == 1:
+        if (
+            copies <= MOST_SHARED / 4 * len(self)
+            or len(firsts) < _FEWEST
+            or row_size(self.first[0]) == 1
+        ):
             return 0
         halves = self.rehashed(lambda x, _: _hashes_of_halves(x))[firsts]
-        agree_in_half = len(firsts) - max(len(set(half)) for half in halves.T)
+        told_apart = np.array([len(set(half)) for half in halves.T]).reshape(_SPLITS, 2)
+        agree_in_half = len(firsts) - told_apart.max(1).min()
         near_misses = max(agree_in_half, len(counts) - len(firsts))
         return copies if near_misses < _RARE * min(copies, len(firsts)) else 0
 
@@ -112,7 +118,10 @@ class Rows:
 
 def _hashes_of_halves(x: Inputs) -> np.ndarray:
     columns = torch.cat([part.reshape(len(x), -1).float() for part in parts_of(x)], 1)
-    return np.stack([row_hashes(columns[:, first::2]) for first in (0, 1)], 1)
+    generator = torch.Generator().manual_seed(0)
+    orders = (torch.randperm(columns.shape[1], generator=generator) for _ in range(_SPLITS))
+    halves = (half for order in orders for half in order.tensor_split(2))
+    return np.stack([row_hashes(columns[:, half]) for half in halves], 1)
 
 
 def origins(data: Any) -> list[RowId] | None:

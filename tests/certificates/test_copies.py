@@ -29,6 +29,9 @@ COARSE = {
     "bits": lambda n: categories(n, *[2] * 8),
     "one-hot": lambda n: F.one_hot(torch.randint(40, (n,))).float(),
     "one column": lambda n: categories(n, 60) / 7 + 2,
+    "area and town": lambda n: torch.cat(
+        [categories(n, 200), F.one_hot(torch.randint(2, (n,)), 3)], 1
+    ),
     "age and sex": lambda n: categories(n, 300, 2),
 }
 

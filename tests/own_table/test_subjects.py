@@ -7,7 +7,7 @@ from bs4 import BeautifulSoup
 from simulated_tables import outcome, with_category, with_subjects
 from sklearn.neighbors import KNeighborsClassifier
 
-from coldpac_utils.bounds import kl_inverse
+from coldpac_utils.bounds import holdout, kl_inverse
 from coldpac_utils.own_table.spelling import Spelling
 from coldpac_utils.own_table.table_study import study
 from coldpac_utils.own_table.user_table import load_user_table
@@ -60,7 +60,8 @@ def memorising_bound(table):
     train, held_out = table.rows["train"], table.rows["held_out"]
     nearest = KNeighborsClassifier(1).fit(table.x[train], table.y[train])
     wrong = pd.Series(nearest.predict(table.x[held_out]) != table.y[held_out])
-    wrong = wrong.astype(bool if table.subjects.count == len(table.y) else float)
+    if table.subjects.count == len(table.y):
+        return holdout(int(wrong.sum()), len(wrong)), nearest
     means = wrong.groupby(table.subjects.of_row[held_out]).mean()
     return kl_inverse(means.mean(), np.log(20) / len(means)), nearest
 

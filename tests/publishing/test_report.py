@@ -161,7 +161,7 @@ def test_a_kill_between_two_renames_never_mixes_predictors(
 ):
     old, new = Path(__file__).with_name("predictor-v2"), tmp_path / "new"
     new.mkdir()
-    for name in report.FILES:
+    for name in set(report.FILES) - {"certificate-by-class.json"}:
         shutil.copy(reported / "out" / name, new)
     destination, move, moved = Destination(tmp_path / "out", "report"), Path.replace, []
     destination.publish(old)
