@@ -1,6 +1,5 @@
 """A posterior with the rules that turn a table's rows into its inputs."""
 
-import hashlib
 import json
 import os
 from dataclasses import asdict, dataclass, replace
@@ -26,6 +25,7 @@ from coldpac_utils.own_table.spelling import Spelling
 from coldpac_utils.own_table.spreadsheet import read_sheet
 from coldpac_utils.posteriors.posterior import Posterior, load
 from coldpac_utils.predictives.tangent import TangentPredictive
+from coldpac_utils.records.file import file_digest
 
 FORMAT_VERSION = 3
 RULES, WEIGHTS = "predictor.json", "predictor.safetensors"
@@ -123,11 +123,8 @@ class Predictor:
     def probabilities(self, x: np.ndarray) -> np.ndarray:
         """All rows share the draws, so a row's prediction does not depend on its place."""
         with isolated():
-            network, batches = (
-                self.posterior.network.copy_with_weights(),
-                InMemory(torch.as_tensor(x)),
-            )
-            draws = TangentPredictive(network, batches).outputs(self.posterior.weights, 0)
+            network, weights = self.posterior.network.copy_with_weights(), self.posterior.weights
+            draws = TangentPredictive(network, InMemory(torch.as_tensor(x))).outputs(weights, 0)
             total = sum(logits.double().softmax(1) for logits in islice(draws, DRAWS))
         found = np.asarray(total)
         found[:, -1] *= self.target.has_other  # The network has that output in any case.
@@ -139,7 +136,7 @@ class Predictor:
         self.posterior.save(folder / WEIGHTS)
         description = {
             "format_version": FORMAT_VERSION,
-            "weights_sha256": digest(folder / WEIGHTS),
+            "weights_sha256": file_digest(folder / WEIGHTS),
             "widths": [shapes[0][1], *(shape[0] for shape in shapes)],
             "features": list(map(asdict, self.features)),
             "target": asdict(self.target),
@@ -147,10 +144,6 @@ class Predictor:
             "intervals": self.intervals and asdict(self.intervals),
         }
         atomic_write(folder / RULES, json.dumps(description, indent=1).encode())
-
-
-def digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def load_predictor(folder: str | os.PathLike[str]) -> Predictor:
@@ -169,7 +162,7 @@ def load_predictor(folder: str | os.PathLike[str]) -> Predictor:
         raise ValueError(f"{path} is damaged. Run coldpac report again.") from error
     if version > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {version}. Upgrade coldpac to read it.")
-    if expected not in (None, digest(Path(folder, WEIGHTS))):
+    if expected not in (None, file_digest(Path(folder, WEIGHTS))):
         raise ValueError(f"{path} does not belong with {WEIGHTS}. Run coldpac report again.")
     posterior = load(Path(folder, WEIGHTS), mlp(inputs, outputs, hidden=hidden, seed=0))
     return Predictor(posterior, features, target, spelling, intervals)

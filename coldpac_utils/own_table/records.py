@@ -27,7 +27,7 @@ _ENCODINGS = ["utf-8", "cp1252", "latin-1"]  # A byte-order mark overrides these
 Row = tuple[int, list[Any]]  # a line number, and its cells
 
 
-class Ways(NamedTuple):
+class Readers(NamedTuple):
     """A reader for each worksheet of a "workbook", each delimiter of a "text", or a "parquet"."""
 
     kind: str
@@ -39,7 +39,7 @@ class BrokenQuotation(ValueError):
     """A quotation mark would join rows. Under another delimiter the file may still be sound."""
 
 
-def ways_to_read(path: Path) -> Ways:
+def ways_to_read(path: Path) -> Readers:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     with path.open("rb") as file:
@@ -52,11 +52,11 @@ def ways_to_read(path: Path) -> Ways:
     if len(content) > MOST_BYTES:
         raise too_large("bytes")
     if content.startswith(b"PK\x03\x04"):
-        return Ways("workbook", _worksheets(content, path))
+        return Readers("workbook", _worksheets(content, path))
     if content.startswith(b"PAR1") and b"\0" in content:
         return _parquet(content, path)
     lines = list(io.StringIO(_text(content, path), newline=""))
-    return Ways("text", {mark: partial(_records, lines, mark) for mark in _DELIMITERS})
+    return Readers("text", {mark: partial(_records, lines, mark) for mark in _DELIMITERS})
 
 
 def too_large(what: str) -> ValueError:
@@ -134,7 +134,7 @@ def _worksheets(content: bytes, path: Path) -> dict[str, Callable[[], Iterator[R
     return {sheet.title: partial(rows, sheet) for sheet in book.worksheets}
 
 
-def _parquet(content: bytes, path: Path) -> Ways:
+def _parquet(content: bytes, path: Path) -> Readers:
     from pyarrow import ArrowException, BufferReader, parquet
 
     try:
@@ -154,7 +154,7 @@ def _parquet(content: bytes, path: Path) -> Ways:
     # Digits that were saved as text are codes, such as postcodes.
     categories = {name for name in texts if all(map(str.isdigit, frame[name].dropna().unique()))}
     categories |= {field.name for field in schema if str(field.type).startswith("dictionary")}
-    return Ways("parquet", {"": partial(_frame_rows, frame)}, frozenset(categories))
+    return Readers("parquet", {"": partial(_frame_rows, frame)}, frozenset(categories))
 
 
 def plain_cell(cell: Any) -> Any:
