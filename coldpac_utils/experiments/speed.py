@@ -49,8 +49,6 @@ def stored() -> tuple[pd.DataFrame, dict[str, pd.DataFrame], str]:
     """The stored comparisons with laplace-torch, the other tables by name, and where they ran."""
     tables, records = {}, []
     for path in sorted((shipped_folder() / "speed").glob("*.json")):
-        if path.stem.startswith("gpu-"):
-            continue
         records.append(json.loads(path.read_bytes()))
         tables[path.stem] = decode_table(
             path.with_suffix(".csv").read_bytes(), records[-1]["columns"]

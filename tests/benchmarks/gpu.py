@@ -1,7 +1,7 @@
 """Times sampled sweeps on a GPU beside laplace-torch, which keeps torch's default flags.
 
 Run it while the GPU does nothing else. The WideResNet is the `gpu` profile's, and is trained first
-unless your cache holds it.
+unless your cache holds it. Each row is saved in _build/speed, with its provenance.
 """
 
 import argparse
@@ -23,7 +23,7 @@ import coldpac_utils as cp
 from coldpac_utils import data
 from coldpac_utils.experiments import classification, speed
 from coldpac_utils.experiments.classification.inputs import Splits, network
-from coldpac_utils.files import shipped_folder, store_folder
+from coldpac_utils.files import store_folder
 from coldpac_utils.runs import provenance
 from coldpac_utils.runs.worker import Worker
 
@@ -89,10 +89,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--ship", action="store_true", help="replace these rows in book/results")
     options = parser.parse_args()
     device, code = options.device, provenance.describe_code()
-    folder = shipped_folder() if options.ship else Path("_build")
     rows = {
         "wide_resnet": lambda: compare(wide_resnet(device), 2, 1e-5, 2000, [1.0, 1e4], 16),
         "cnn": lambda: compare(moved(fashion(), device), 5, 1e-4, 2000, [1.0, 1e4], 100),
@@ -102,7 +100,7 @@ def main():
         torch.manual_seed(0)  # the peer draws from the global generator
         start = time.perf_counter()
         table = pd.DataFrame([{"name": name} | rows[name]()])
-        speed.write(folder, f"gpu-{name}", table, code, time.perf_counter() - start, device)
+        speed.write(Path("_build"), f"gpu-{name}", table, code, time.perf_counter() - start, device)
         print(table.iloc[0].to_string(), end="\n\n", flush=True)
 
 
