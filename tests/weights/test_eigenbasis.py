@@ -24,3 +24,13 @@ def test_a_dense_layers_noise_is_the_symmetric_root_times_a_normal():
     values, vectors = torch.linalg.eigh(jacobian @ precision.inverse() @ jacobian.T)
     normal = torch.randn(4, generator=generator.manual_seed(1), dtype=torch.float64)
     assert torch.allclose(found[0, 0], vectors * values.sqrt() @ vectors.T @ normal)
+
+
+def test_a_matrix_on_which_torch_does_not_converge_still_gets_its_basis(monkeypatch):
+    def failing(matrix):
+        raise torch.linalg.LinAlgError
+
+    monkeypatch.setattr(torch.linalg, "eigh", failing)
+    rows = torch.randn(3, 8, generator=torch.Generator().manual_seed(0)).double().relu()
+    values, vectors = eigenbasis(rows.T @ rows, rows)
+    torch.testing.assert_close(vectors * values @ vectors.T, rows.T @ rows)
