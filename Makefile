@@ -13,7 +13,7 @@ book: $(INSTALLED)
 	$(BIN)/coldpac build
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(TESTS)
 
 browser: $(INSTALLED)
 	$(BIN)/python -m pytest tests/browser/test_book.py
