@@ -13,9 +13,7 @@ from coldpac_utils.certificates.unpaid_state import Observed
 from coldpac_utils.guarantees.certificate import Certificate, facts_of
 from coldpac_utils.guarantees.digests import digests_of
 from coldpac_utils.guarantees.question import Question, Scoring
-from coldpac_utils.network.batches import spread_rows
 from coldpac_utils.network.behaviour import checked_examples
-from coldpac_utils.network.next_tokens import aligned_labels
 from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.progress import progress
 from coldpac_utils.records.arithmetic import GIBBS_BOUNDS, Bound
@@ -44,15 +42,7 @@ def certify_gibbs(
     # The sample is n independent draws, and the loss lies in [0, 1].
     sample, given = read_sample(data)
     batches = checked_examples(template, given)
-    outputs = template.copy_with_weights(posterior.mean).raw_output(spread_rows(batches.probe, 16))
-    scoring = Scoring.of(
-        question,
-        template.likelihood,
-        sample,
-        aligned_labels(template.model, given),
-        outputs,
-        fixed=False,
-    )
+    scoring = Scoring.of_posterior(question, posterior, sample, given, batches.probe, fixed=False)
     # All that the KL does not pay for is independent of the sample.
     premises = Premises.check(posterior, candidates, sample, batches, sources)
     # So the bound holds for every candidate at once, and we may take the tightest.

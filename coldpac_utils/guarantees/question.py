@@ -13,6 +13,10 @@ from coldpac_utils.guarantees.groups import Groups
 from coldpac_utils.guarantees.own_loss import OwnLoss
 from coldpac_utils.likelihoods import checked_targets, likelihood_named, suited_to
 from coldpac_utils.likelihoods.interface import BoundedLoss, Likelihood
+from coldpac_utils.network.batches import Batches, spread_rows
+from coldpac_utils.network.batches.inputs import Inputs
+from coldpac_utils.network.next_tokens import aligned_labels
+from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.records.record import Loss
 
 FUNCTION = "function"
@@ -125,6 +129,23 @@ class Scoring:
         else:
             groups = Groups.of_labels(question.by, sample)
         return cls(question, loss, facts, groups, flattened, y)
+
+    @classmethod
+    def of_posterior(
+        cls,
+        question: Question,
+        posterior: Posterior,
+        sample: Rows,
+        given: Batches,
+        probe: Inputs,
+        *,
+        fixed: bool,
+    ) -> Self:
+        """`probe` holds inputs in the form that the posterior's network takes."""
+        network = posterior.network
+        outputs = network.copy_with_weights(posterior.mean).raw_output(spread_rows(probe, 16))
+        labels = aligned_labels(network.model, given)
+        return cls.of(question, network.likelihood, sample, labels, outputs, fixed=fixed)
 
     def __call__(self, outputs: Tensor, y: Tensor) -> Tensor:
         """A fixed model's scores, (2, rows): the loss if it answers, and whether it does."""

@@ -21,7 +21,7 @@ from coldpac_utils.guarantees.digests import data_digest, weights_digest
 from coldpac_utils.guarantees.fixed_model import FixedModel, rounding_of
 from coldpac_utils.guarantees.gibbs import gibbs_risks
 from coldpac_utils.guarantees.question import FUNCTION, Question, Scoring
-from coldpac_utils.network.batches import Batches, spread_rows
+from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.copying import private_copy
 from coldpac_utils.network.isolation import isolated
@@ -179,19 +179,12 @@ class SavedCertificate(Certificate):
     def _check_gibbs(self, posterior: Posterior, data: Any, question: Question) -> None:
         """Other draws give another estimate, so the two need only agree within their errors."""
         record, template = self.record, posterior.network
-        at_mean = template.copy_with_weights(posterior.mean)
-        self._check_weights(at_mean.model)
+        self._check_weights(template.copy_with_weights(posterior.mean).model)
         _compare("KL", posterior.kl(), self.kl)
         sample, given = read_sample(data)
         batches = checked_examples(template, given)
-        outputs = at_mean.raw_output(spread_rows(batches.probe, 16))
-        scoring = Scoring.of(
-            question,
-            template.likelihood,
-            sample,
-            aligned_labels(template.model, given),
-            outputs,
-            fixed=False,
+        scoring = Scoring.of_posterior(
+            question, posterior, sample, given, batches.probe, fixed=False
         )
         self._check_sample(sample, given, scoring)
         observed = observe(posterior, batches)

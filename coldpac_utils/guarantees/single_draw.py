@@ -18,10 +18,9 @@ from coldpac_utils.guarantees.digests import digests_of
 from coldpac_utils.guarantees.fixed_model import FixedModel
 from coldpac_utils.guarantees.holdout import AS_IT_IS
 from coldpac_utils.guarantees.question import Question, Scoring
-from coldpac_utils.network.batches import Batches, spread_rows
+from coldpac_utils.network.batches import Batches
 from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.network import Network, flatten
-from coldpac_utils.network.next_tokens import aligned_labels
 from coldpac_utils.posteriors.posterior import Posterior
 from coldpac_utils.progress import progress
 from coldpac_utils.records.arithmetic import SingleDraw
@@ -60,15 +59,7 @@ def certify_single_draw(
     # The sample is n independent draws, and the loss lies in [0, 1].
     sample, given = read_sample(data)
     batches = checked_examples(template, given)
-    outputs = template.copy_with_weights(posterior.mean).raw_output(spread_rows(batches.probe, 16))
-    scoring = Scoring.of(
-        question,
-        template.likelihood,
-        sample,
-        aligned_labels(template.model, given),
-        outputs,
-        fixed=True,
-    )
+    scoring = Scoring.of_posterior(question, posterior, sample, given, batches.probe, fixed=True)
     # All that the density ratio does not pay for is independent of the sample.
     premises = Premises.check(posterior, candidates, sample, batches, sources)
     # So the bound holds for all the draws at once, if δ is shared among them.
