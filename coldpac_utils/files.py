@@ -2,6 +2,8 @@
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -38,18 +40,27 @@ def temporary_sibling(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.tmp")
 
 
-def atomic_write(path: Path, content: bytes) -> None:
-    """Write a file, and its folders, so that a reader sees the old content or all of the new."""
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """Yield a file to write, which then replaces `path`. A reader sees the old or all the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = temporary_sibling(path)
     try:
-        with draft.open("xb") as file:
-            file.write(content)
-            file.flush()
+        draft.touch(exist_ok=False)
+        mode = draft.stat().st_mode  # A library may put its own, private file in the draft's place.
+        yield draft
+        draft.chmod(mode)
+        with draft.open("r+b") as file:
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def atomic_write(path: Path, content: bytes) -> None:
+    """Write a file, and its folders, as `drafted` does."""
+    with drafted(path) as draft:
+        draft.write_bytes(content)
 
 
 def _folder(variable: str, default: str) -> Path:

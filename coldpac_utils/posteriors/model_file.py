@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from coldpac_utils.files import atomic_write
+from coldpac_utils.files import drafted
 from coldpac_utils.likelihoods import likelihood_named, suited_to
 from coldpac_utils.network.behaviour import agree
 from coldpac_utils.network.copying import plain_name, private_copy
@@ -44,7 +44,7 @@ class ModelFile:
             tensors |= {f"fixed/{name}{suffix}": part for suffix, part in _as_plain(tensor).items()}
         if (outputs := probed_outputs(network, tensors["mean"], form)) is not None:
             tensors["probe"] = outputs
-        tensors = {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
+        tensors = _unshared(tensors)
         description = json.dumps(
             {
                 "format_version": self.format.version,
@@ -62,7 +62,11 @@ class ModelFile:
             }
         )
         metadata = {self.format.key: description, "sha256": _checksum(description, tensors)}
-        atomic_write(self.path, safetensors.torch.save(tensors, metadata))
+        with drafted(self.path) as draft:
+            try:
+                safetensors.torch.save_file(tensors, draft, metadata)
+            except safetensors.SafetensorError as error:
+                raise OSError(f"{self.path} cannot be written: {error}") from error
 
     @classmethod
     def read(cls, path: Path, *formats: Format) -> Self:
@@ -146,6 +150,17 @@ class ModelFile:
         with network.borrowed() as working:
             network.likelihood = suited_to(network.likelihood, working.raw_output(x))
         network.no_rows = x[:0]
+
+
+def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors refuses shared memory. Nothing else is copied, since draws may not fit in it."""
+    found, seen = {}, set()
+    for name, given in tensors.items():
+        tensor = given.detach().cpu().contiguous()
+        storage = tensor.untyped_storage().data_ptr()
+        found[name] = tensor.clone() if storage in seen else tensor
+        seen.add(storage)
+    return found
 
 
 def _checksum(description: str, tensors: Mapping[str, Tensor]) -> str:

@@ -1,5 +1,8 @@
 """A user's own draws, against the networks that they stand for."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -86,3 +89,23 @@ def test_mistakes_are_refused_with_their_cure():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It limits the private memory of a process.")
+def test_saving_does_not_copy_draws_that_are_on_disk(tmp_path):
+    script = """
+import re, resource, sys, numpy as np, torch
+from dataclasses import replace
+import coldpac_utils as cp
+from coldpac_utils.posteriors.chains.samples import Draws
+model, (draws, saved) = torch.nn.Linear(999, 100), sys.argv[1:]
+samples = cp.from_samples(model, {1.0: torch.zeros(2, 100_000)})
+samples.save(saved)
+mapped = torch.from_numpy(np.memmap(draws, np.float32, "w+", shape=(1, 300, 100_000)))
+used = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+resource.setrlimit(resource.RLIMIT_DATA, (used + mapped.nbytes // 2, resource.RLIM_INFINITY))
+replace(samples, by_lam={1.0: Draws(mapped)}).save(saved)
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "a", tmp_path / "b"], check=True)
+    assert cp.load(tmp_path / "b", nn.Linear(999, 100)).diagnostics.draws[0] == 300
+    assert (tmp_path / "b").stat().st_mode == (tmp_path / "a").stat().st_mode
