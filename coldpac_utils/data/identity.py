@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from coldpac_utils.data.images import IMAGES, has_images, load_images
+from coldpac_utils.data.images import has_images, is_image_set, load_images
 from coldpac_utils.data.sentences import SENTENCES, has_sentences, load_sentences
 from coldpac_utils.data.tables import load_table, table_path
 
@@ -22,7 +22,7 @@ def is_local(name: str) -> bool:
         return True
     if name in SENTENCES:
         return has_sentences(name)
-    return has_images(name) if name in IMAGES else table_path(name).exists()
+    return has_images(name) if is_image_set(name) else table_path(name).exists()
 
 
 def identify(name: str) -> Identity:
@@ -31,5 +31,5 @@ def identify(name: str) -> Identity:
         return Identity(SYNTHETIC, "")
     if name in SENTENCES:
         return Identity(load_sentences(name).fingerprint, "")
-    loaded = load_images(name) if name in IMAGES else load_table(name)
+    loaded = load_images(name) if is_image_set(name) else load_table(name)
     return Identity(loaded.fingerprint, loaded.note)

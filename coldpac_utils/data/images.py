@@ -24,14 +24,17 @@ _TORCHVISION = {
 }
 # A partial copy has a name of its own, so that it never passes for the official set.
 IMAGES = ("digits", *_TORCHVISION, "cifar100_partial", "svhn_partial")
-_ARRAYS = ("x_train", "y_train", "x_test", "y_test")
+ARRAYS = ("x_train", "y_train", "x_test", "y_test")
 _LAYOUT = "x_train and x_test (uint8, N×H×W×C), y_train and y_test (int64), and note"
 _DIGITS_FOR_TRAINING = 1400
 
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """Pixels as uint8 N×H×W×C. `note` says how the set departs from the official one."""
+    """Pixels as N×H×W×C: uint8, or float32 if they are a reader's own and need it.
+
+    `note` says how the set departs from the official one, or from the reader's file.
+    """
 
     name: str
     x_train: np.ndarray
@@ -46,16 +49,25 @@ class Images:
         return int(self.y_train.max()) + 1
 
 
+OWN_IMAGES: dict[str, Images] = {}  # These are the readers' files that this process has read.
+
+
+def is_image_set(name: str) -> bool:
+    return name in IMAGES or name in OWN_IMAGES
+
+
 def image_path(name: str) -> Path:
     return data_folder() / f"{name}.npz"
 
 
 def has_images(name: str) -> bool:
-    return name == "digits" or image_path(name).exists()
+    return name == "digits" or name in OWN_IMAGES or image_path(name).exists()
 
 
 def load_images(name: str) -> Images:
     """Return a set from `IMAGES`. Callers share its arrays, which are read-only."""
+    if name in OWN_IMAGES:
+        return OWN_IMAGES[name]
     if name not in IMAGES:
         raise ValueError(f"Unknown image set {name!r}; choose from {', '.join(IMAGES)}")
     if name == "digits":
@@ -66,13 +78,15 @@ def load_images(name: str) -> Images:
     return _read(name, path, path.stat().st_mtime_ns)
 
 
-def _assembled(name: str, arrays: list[np.ndarray], note: str) -> Images:
+def assembled(name: str | None, arrays: list[np.ndarray], note: str) -> Images:
+    """Without a name, the set is named after its values."""
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(repr(array.shape).encode())
         digest.update(np.ascontiguousarray(array).data)
         array.flags.writeable = False
     x_train, y_train, x_test, y_test = arrays
+    name = name or f"own_{digest.hexdigest()[:16]}"
     return Images(name, x_train, y_train, x_test, y_test, note, digest.hexdigest())
 
 
@@ -83,14 +97,14 @@ def _digits() -> Images:
     digits = load_digits()
     x = (digits.images[..., None] * 15).astype(np.uint8)  # 17 grey levels
     y, cut = digits.target.astype(np.int64), _DIGITS_FOR_TRAINING
-    return _assembled("digits", [x[:cut], y[:cut], x[cut:], y[cut:]], "")
+    return assembled("digits", [x[:cut], y[:cut], x[cut:], y[cut:]], "")
 
 
 @lru_cache(maxsize=2)
 def _read(name: str, path: Path, _modified: int) -> Images:
     try:
         with np.load(path, allow_pickle=False) as file:
-            arrays, note = [file[key] for key in _ARRAYS], str(file["note"])
+            arrays, note = [file[key] for key in ARRAYS], str(file["note"])
         for x, y in (arrays[:2], arrays[2:]):
             if x.dtype != np.uint8 or x.ndim != 4 or y.dtype != np.int64 or y.shape != x.shape[:1]:
                 raise ValueError("wrong shapes or types")
@@ -99,7 +113,7 @@ def _read(name: str, path: Path, _modified: int) -> Images:
             f"{path} cannot be read ({error}). It must hold {_LAYOUT}. Move it away to have "
             "the set downloaded again."
         ) from error
-    return _assembled(name, arrays, note)
+    return assembled(name, arrays, note)
 
 
 def _archives(name: str) -> list[tuple[str, list[str], str]]:
@@ -154,7 +168,7 @@ def _download(name: str, path: Path) -> None:
             f"{path.name} is not in the data folder and could not be downloaded. {cure}\n{error}"
         ) from error
     content = io.BytesIO()
-    named: dict[str, Any] = dict(zip(_ARRAYS, arrays, strict=True))
+    named: dict[str, Any] = dict(zip(ARRAYS, arrays, strict=True))
     np.savez(content, note="", **named)
     atomic_write(path, content.getvalue())
     shutil.rmtree(folder, ignore_errors=True)

@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any
 
 from coldpac_utils.checks import limited
+from coldpac_utils.experiments.own import Own
 from coldpac_utils.experiments.settings import with_settings
 from coldpac_utils.experiments.studies import STUDIES
 from coldpac_utils.runs import Results, Unit, run
@@ -19,12 +20,14 @@ _SHARED = ("datasets", "seeds", "profile", "device")
 _LEAST = {"draws": 2, "epochs": 1, "width": 1}  # One draw would have no standard error.
 
 
-def accepted(chapter: str) -> tuple[str, ...]:
-    """Return the names of a chapter's parameters."""
+def accepted(chapter: str, *, own: bool = False) -> tuple[str, ...]:
+    """Return the names of a chapter's parameters, or of those of a reader's `own` study."""
+    if own:
+        return ("data", "network", "augment", *_SHARED[1:], *STUDIES[chapter].own_settings)
     return (*_SHARED, *STUDIES[chapter].settings) if chapter in STUDIES else ()
 
 
-def validate(chapter: str, values: Mapping[str, object]) -> dict[str, object]:
+def validate(chapter: str, values: Mapping[str, object], *, own: bool = False) -> dict[str, object]:
     """Return the given parameters in normal form, or raise ``ValueError`` with the valid choices.
 
     ``None`` leaves a value to the profile. ``datasets``, ``seeds`` and the grids become lists. A
@@ -36,7 +39,7 @@ def validate(chapter: str, values: Mapping[str, object]) -> dict[str, object]:
     >>> validate("regression", {"lams": "1e3, 0.1"})
     {'lams': [0.1, 1.0, 1000.0]}
     """
-    names = accepted(chapter)
+    names = accepted(chapter, own=own)
     if values and not names:
         raise ValueError(
             f"Chapter {chapter!r} takes no parameters, but got {', '.join(values)}. "
@@ -47,6 +50,10 @@ def validate(chapter: str, values: Mapping[str, object]) -> dict[str, object]:
         match choose("parameter", name, names):
             case _ if value is None and name not in ("profile", "device"):
                 normal[name] = None
+            case "data" | "network":
+                normal[name] = value  # `own_units` reads them.
+            case "augment":
+                normal[name] = choose(name, str(value).lower(), ("true", "false")) == "true"
             case "datasets":
                 normal[name] = _datasets(value, STUDIES[chapter].datasets)
             case "seeds":
@@ -79,6 +86,13 @@ def run_chosen(units: Callable[..., Sequence[Unit]], chosen: Mapping[str, Any]) 
     if own:
         wanted = with_settings(wanted, own)
     return run(wanted, device=chosen["device"], recompute=bool(own))
+
+
+def own_units(chapter: str, chosen: Mapping[str, Any]) -> tuple[Own, Sequence[Unit]]:
+    """Check the reader's `data` and `network`, and list the units of their study."""
+    own, listed = Own.read(chosen["data"], chosen["network"]), STUDIES[chapter].own_units
+    assert listed is not None
+    return own, listed(own, chosen)
 
 
 def choose(what: str, value: object, choices: Sequence[str]) -> str:

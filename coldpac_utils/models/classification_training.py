@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from coldpac_utils.guest import warn
 from coldpac_utils.models.checkpoint import read_checkpoint, write_checkpoint
+from coldpac_utils.models.pixels import in_usual_layout
 from coldpac_utils.models.seeding import seeded
 
-PADDING = 4
 SCALAR_RATE = 0.1  # a precaution: each of Fixup's scalars sums the gradient of a whole layer
 _WORTH_COMPILING = 10_000  # steps in mixed precision on a GPU
 
@@ -28,6 +28,8 @@ class Recipe:
         warm_up: The epochs over which it first rises to `learning_rate`, in equal steps.
         clip: The longest that a batch's gradient may be. Without BatchNorm, one steep batch can
             end a run.
+        as_written: Keep the usual memory layout, and record no CUDA graph. An unknown model may
+            call `view`, or branch on its values.
     """
 
     learning_rate: float
@@ -41,6 +43,7 @@ class Recipe:
     optimiser: Literal["sgd", "adam"] = "sgd"
     warm_up: int = 0
     clip: float | None = None
+    as_written: bool = False
 
     def rate(self, epoch: int) -> float:
         peak = self.learning_rate * min(1, (epoch + 1) / (self.warm_up + 1))
@@ -48,15 +51,15 @@ class Recipe:
 
 
 def flip_and_crop(images: Tensor) -> Tensor:
-    """Mirror half of the images, and shift each by up to `PADDING` pixels, filling with zeros."""
+    """Mirror half of the images, and shift each by up to an eighth of its side, adding zeros."""
     count, _, height, width = images.shape
-    device = images.device
-    top, left = torch.randint(2 * PADDING + 1, (2, count, 1), device=device)
+    device, padding = images.device, min(height, width) // 8
+    top, left = torch.randint(2 * padding + 1, (2, count, 1), device=device)
     across = torch.arange(width, device=device)
     mirrored = torch.rand(count, 1, device=device) < 0.5
     columns = left + torch.where(mirrored, across.flip(0), across)
     rows = top + torch.arange(height, device=device)
-    padded = nn.functional.pad(images, [PADDING] * 4).permute(0, 2, 3, 1)
+    padded = nn.functional.pad(images, [padding] * 4).permute(0, 2, 3, 1)
     each = torch.arange(count, device=device)[:, None, None]
     return padded[each, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
 
@@ -104,8 +107,10 @@ class _Trainer:
         images = flip_and_crop(self.x[rows]) if self.recipe.augment else self.x[rows]
         self.optimiser.zero_grad()
         with torch.autocast(rows.device.type, torch.bfloat16, self.half, cache_enabled=False):
-            layout = torch.channels_last if images.ndim == 4 else torch.contiguous_format
-            logits = self.forward(images.contiguous(memory_format=layout))
+            if self.recipe.as_written or images.ndim != 4:
+                logits = self.forward(in_usual_layout(images))
+            else:
+                logits = self.forward(images.contiguous(memory_format=torch.channels_last))
         loss = nn.functional.cross_entropy(logits.float(), self.y[rows])
         loss.backward()
         if self.recipe.clip is not None:
@@ -168,10 +173,11 @@ def train_classifier(
         raise ValueError(f"batch_size is {recipe.batch_size}, but there are {len(x)} examples.")
     # On a GPU, writing a checkpoint after every epoch would take much of the time.
     save_every = max(1, recipe.epochs // 10) if x.is_cuda else 1
-    model.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    layout = torch.preserve_format if recipe.as_written else torch.channels_last
+    model.to(memory_format=layout).train()  # type: ignore[call-overload]
     with seeded(seed, device), torch.cuda.device(device if x.is_cuda else -1):
         trainer = _Trainer(model, x, y, recipe)
-        step = trainer.replayed_step() if x.is_cuda else trainer.step
+        step = trainer.replayed_step() if x.is_cuda and not recipe.as_written else trainer.step
         losses: list[float] = []
         if checkpoint is not None and (saved := read_checkpoint(checkpoint)):
             trainer.restore(saved)

@@ -21,6 +21,7 @@ TITLES = {
     "svhn": "SVHN",
     "cifar10_augmented": "CIFAR-10 (aug.)",
     "cifar100_augmented": "CIFAR-100 (aug.)",
+    "own": "Your run",
 }
 POSTERIORS = {"catoni": "Catoni", "isotropic": "isotropic", "kfac": "KFAC"}
 CONVENTIONS = {"appendix": "appendix", "authors": "authors' code", "posterior": "whole posterior"}

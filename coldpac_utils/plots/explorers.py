@@ -149,4 +149,4 @@ def sweeps(medians: pd.DataFrame, titles: Mapping[str, str]) -> Sliders:
         Control("posterior and convention", cases, menu=True),
         Control("metric", metrics, menu=True),
     ]
-    return Sliders(controls, frame, "A test score against lambda, which falls toward the MAP's.")
+    return Sliders(controls, frame, "A test score against lambda, beside the MAP's.")

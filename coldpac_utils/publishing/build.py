@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import jupytext
 import nbformat
 
 from coldpac_utils.plots import NARROW_FOLDER
@@ -16,6 +17,7 @@ from coldpac_utils.publishing.render import render
 from coldpac_utils.publishing.sources import Book
 from coldpac_utils.publishing.terminal import say
 
+_OWN_PAGES = Path(__file__).with_name("own_pages")
 # Imports and figures make many small objects, which Python would search for garbage too often.
 _STARTUP = "import gc, os; gc.set_threshold(10_000); os.environ[{!r}] = {!r}; del gc, os"
 
@@ -52,12 +54,7 @@ def build(
 def run(book: Book, chapter: str, given: Sequence[tuple[str, str]], out: Path) -> Path:
     """Execute one chapter with the given parameters, and return the notebook written to `out`."""
     chapter = chapter.removeprefix("book/").removesuffix(".md")
-    chapters = book.chapters()
-    if chapter not in chapters:
-        raise PublishingError(
-            f"There is no chapter '{chapter}'. {parameters.suggestion(chapter, chapters)}"
-        )
-    notebook = book.notebook(chapter)
+    notebook = _notebook(book, chapter, {name for name, _ in given})
     job = Job(chapter, notebook, parameters.resolve(chapter, notebook, given))
     stem = chapter.replace("/", "-")
     destination = Destination(out, f"run-{stem}")
@@ -68,6 +65,18 @@ def run(book: Book, chapter: str, given: Sequence[tuple[str, str]], out: Path) -
         nbformat.write(executed, Path(scratch, f"{stem}.ipynb"))
         destination.publish(Path(scratch))
     return out / f"{stem}.ipynb"
+
+
+def _notebook(book: Book, chapter: str, given: set[str]) -> nbformat.NotebookNode:
+    """A reader's own study has a page of its own, since our text is about our results."""
+    if given & {"data", "network"} and (page := _OWN_PAGES / f"{chapter}.md").is_file():
+        return jupytext.read(page, fmt="md:myst")
+    chapters = book.chapters()
+    if chapter not in chapters:
+        raise PublishingError(
+            f"There is no chapter '{chapter}'. {parameters.suggestion(chapter, chapters)}"
+        )
+    return book.notebook(chapter)
 
 
 def _job(book: Book, chapter: str, profile: str | None) -> Job:

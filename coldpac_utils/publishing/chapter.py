@@ -105,12 +105,17 @@ def run_note(
     *first, last = [f"took {duration(results.seconds)}", *filter(caveats.get, caveats)]
     facts = f"{', '.join(first)} and {last}" if first else last
     rows = {"Reduced": "; ".join(reductions), **results.details(command, titles)}
+    return (
+        f'{origin} It {facts}.\n\n<details class="run-details"><summary>About this run</summary>'
+        f"{facts_table(rows)}</details>"
+    )
+
+
+def facts_table(rows: Mapping[str, str]) -> str:
+    """Return HTML with a row for each fact that is not empty."""
     cells = "".join(
         f'<tr><th scope="row">{escape(name)}</th><td>{escape(text)}</td></tr>'
         for name, text in rows.items()
         if text
     )
-    return (
-        f'{origin} It {facts}.\n\n<details class="run-details"><summary>About this run</summary>'
-        f'<table class="table"><tbody>{cells}</tbody></table></details>'
-    )
+    return f'<table class="table"><tbody>{cells}</tbody></table>'

@@ -1,5 +1,6 @@
 """What a chapter uses to put computed values, figures and tables on its page."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import pandas as pd
 from IPython.core.formatters import format_display_data
 from IPython.display import display
+
+_DEFAULTS = (("profile", "cpu"), ("augment", False))
 
 
 def _glue(key: str, value: Any, *, shown: bool) -> None:
@@ -42,9 +45,9 @@ def run_command(chapter: str, chosen: Mapping[str, Any]) -> str:
     """
     words = [f"coldpac run {chapter}"]
     for name, value in chosen.items():
-        if value is not None and name != "device" and (name, value) != ("profile", "cpu"):
+        if value is not None and name != "device" and (name, value) not in _DEFAULTS:
             items = value if isinstance(value, list) else [value]
-            words.append(f"-p {name} {','.join(map(str, items))}")
+            words.append(f"-p {name} {shlex.quote(','.join(map(str, items)))}")
     return " ".join(words)
 
 

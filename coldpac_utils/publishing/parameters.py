@@ -84,10 +84,12 @@ def _assignments(source: str) -> dict[str, ast.expr]:
 def _experiment_values(
     chapter: str, defaults: Mapping[str, Any], texts: Mapping[str, list[str]]
 ) -> dict[str, Any]:
-    from coldpac_utils.experiments.parameters import validate  # loads pandas
+    from coldpac_utils.experiments.parameters import own_units, validate  # loads pandas
 
     raw = {name: ",".join(each) for name, each in texts.items()}
-    values = validate(chapter, {**defaults, **raw})
+    values = validate(chapter, {**defaults, **raw}, own="data" in defaults)
+    if "data" in defaults:
+        own_units(chapter, values)
     return {name: values[name] for name in raw}
 
 

@@ -94,6 +94,8 @@ class Study:
         shipped_units: Lists the units whose results belong in ``book/results``.
         profiles: What its ``profile`` parameter may name.
         settings: Its further parameters, such as ``epochs``, by name.
+        own_units: Lists the units for a reader's images and network, if it can take them.
+        own_settings: The further parameters of that run.
         certified_units: Lists the shipped units whose rows belong in ``certificates.csv``.
         agreement: What `verify` must know of its tables to compare two runs.
         write_figure: Draws a figure that is kept beside its shipped results, if it has one.
@@ -106,6 +108,8 @@ class Study:
     shipped_units: Callable[[], Sequence["Unit"]] = field(repr=False)
     profiles: tuple[str, ...] = ("quick", "cpu", "paper")
     settings: Mapping[str, Setting] = field(default_factory=dict, repr=False)
+    own_units: Callable[..., Sequence["Unit"]] | None = field(default=None, repr=False)
+    own_settings: tuple[str, ...] = ()
     certified_units: Callable[[], Sequence["Unit"]] = field(default=list, repr=False)
     agreement: Agreement = field(default_factory=Agreement, repr=False)
     write_figure: Callable[[], None] | None = field(default=None, repr=False)

@@ -84,11 +84,12 @@ def test_training_stops_once_the_loss_is_not_finite():
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_augmentation_gives_every_flip_and_shift_and_nothing_else(device):
+@pytest.mark.parametrize(("channels", "side", "shift"), [(1, 32, 4), (3, 10, 1)])
+def test_augmentation_gives_every_flip_and_shift_and_nothing_else(device, channels, side, shift):
     torch.manual_seed(0)
-    image = torch.randn(3, 10, 10)
-    padded = nn.functional.pad(image, [4] * 4)
-    crops = [padded[:, i : i + 10, j : j + 10] for i in range(9) for j in range(9)]
+    image = torch.randn(channels, side, side)
+    padded, corners = nn.functional.pad(image, [shift] * 4), range(2 * shift + 1)
+    crops = [padded[:, i : i + side, j : j + side] for i in corners for j in corners]
     expected = {tuple(c.flatten().tolist()) for crop in crops for c in (crop, crop.flip(2))}
     found = flip_and_crop(image.expand(2500, -1, -1, -1).to(device))
     assert set(map(tuple, found.flatten(1).tolist())) == expected

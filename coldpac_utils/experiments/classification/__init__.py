@@ -1,13 +1,16 @@
 """The classification study as units of work. torch loads only when one is computed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
 from coldpac_utils import data
 from coldpac_utils.experiments.classification import protocol
 from coldpac_utils.experiments.classification.agreement import AGREEMENT
 from coldpac_utils.experiments.classification.settings import SETTINGS
+from coldpac_utils.experiments.own import STUDY_NAME, Own
+from coldpac_utils.experiments.settings import with_settings
 from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.executors import is_shipped, read_shipped, recompute_requested
 
@@ -24,15 +27,35 @@ def _network_units(profile: protocol.Profile, name: str, dataset: str, seed: int
     study = protocol.STUDIES[name]
     is_residual = study.network == "wide_resnet"
     own = profile.residual if is_residual else protocol.Residual({}, {}, profile.scale)
-    training = {
-        "study": name,
-        "network": {"name": study.network} | own.network,
-        "recipe": study.recipe | own.recipe,
-        "validation_share": protocol.VALIDATION_SHARE,
+    network, recipe = {"name": study.network} | own.network, study.recipe | own.recipe
+    training = {"study": name, "network": network, "recipe": recipe}
+    return _trained(dataset, seed, training, _later_configs(study, own.scale))
+
+
+def _trained(dataset: str, seed: int, training: dict, later: dict[str, dict]) -> list[Unit]:
+    config = training | {"validation_share": protocol.VALIDATION_SHARE}
+    train = Unit(STUDY, "train", dataset, seed, config)
+    return [train, *(Unit(STUDY, stage, dataset, seed, c, (train,)) for stage, c in later.items())]
+
+
+def own_units(own: Own, chosen: Mapping[str, Any]) -> list[Unit]:
+    """Return the units of a reader's study. It is swept as the profile's WideResNets are."""
+    images, profile = own.images, chosen["profile"]
+    batch_size = min(64, len(images.y_train) // 20)
+    shortfall = max(1, protocol.OWN_EPOCH_STEPS * batch_size / len(images.y_train))
+    recipe = protocol.OWN_RECIPE | {
+        "epochs": round(protocol.OWN_EPOCHS[profile] * shortfall),
+        "batch_size": batch_size,
+        "augment": bool(chosen["augment"]),
     }
-    train = Unit(STUDY, "train", dataset, seed, training)
-    configs = _later_configs(study, own.scale).items()
-    return [train, *(Unit(STUDY, stage, dataset, seed, c, (train,)) for stage, c in configs)]
+    training = {"study": STUDY_NAME, "network": {"name": own.network_name}, "recipe": recipe}
+    set_up = protocol.SetUp(images.name, own.network_name, {}, images.classes)
+    later = _later_configs(set_up, protocol.PROFILES[profile].residual.scale)
+    if not own.is_fresh:  # A prior that may have seen the validation images gives no certificate.
+        del later["certificates"]
+    seeds = chosen["seeds"] or [0]
+    found = (unit for seed in seeds for unit in _trained(images.name, seed, training, later))
+    return with_settings(found, {k: chosen[k] for k in SETTINGS if chosen.get(k) is not None})
 
 
 def _later_configs(study: protocol.SetUp, scale: protocol.Scale) -> dict[str, dict]:
@@ -150,6 +173,8 @@ STUDY = Study(
     cheap_dataset="digits",
     shipped_units=shipped_units,
     settings=SETTINGS,
+    own_units=own_units,
+    own_settings=tuple(name for name in SETTINGS if name != "width"),
     agreement=AGREEMENT,
     profiles=tuple(protocol.PROFILES),
 )

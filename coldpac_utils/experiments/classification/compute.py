@@ -15,8 +15,10 @@ import coldpac_utils as cp
 from coldpac_utils.evaluation.calibration import reliability, temperature_scaler
 from coldpac_utils.experiments.classification.curves import compare, linearised
 from coldpac_utils.experiments.classification.inputs import Pair, Splits, network
+from coldpac_utils.experiments.own import STUDY_NAME
 from coldpac_utils.experiments.settings import DELTA
 from coldpac_utils.models.classification_training import Recipe, flip_and_crop, train_classifier
+from coldpac_utils.models.pixels import in_usual_layout
 from coldpac_utils.models.seeding import seeded
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.posteriors.evidence import evidence_optimal_variance
@@ -138,7 +140,7 @@ def _posterior(unit: Unit, model: nn.Module, splits: Splits) -> cp.Posterior:
     x, y = splits("train", config.get("curvature_rows"))
     if unit.needs[0].config["recipe"].get("augment"):  # The paper's successor fits it this way.
         with seeded(unit.seed, x.device):
-            x = flip_and_crop(x).contiguous()
+            x = in_usual_layout(flip_and_crop(x))
     posterior = rescaled(cp.fit(model, (x, y), **settings), len(splits.rows["train"]) / len(y))
     return posterior.at(1.0, prior_var=evidence_optimal_variance(posterior))
 
@@ -155,6 +157,16 @@ def sweep(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
 
 @_after_training
 def certificates(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
+    """If `certify` refuses a reader's network or images, their page says why and shows the rest."""
+    try:
+        return _certificates(unit, model, splits)
+    except ValueError as error:
+        if unit.study != STUDY_NAME:
+            raise
+        return {"refusals": pd.DataFrame({"reason": [str(error)]})}
+
+
+def _certificates(unit: Unit, model: nn.Module, splits: Splits) -> Tables:
     """Bounds on the Catoni posterior's Gibbs error, from the validation split.
 
     `paper_catoni` is the paper's curve, an estimate: it pays for no choice and no Monte Carlo

@@ -2,12 +2,14 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from coldpac_utils.data import load_images, split_rows
+from coldpac_utils.experiments.own import STUDY_NAME
 from coldpac_utils.models.convolutional import image_classifier
+from coldpac_utils.models.own_network import any_size_network
+from coldpac_utils.models.pixels import Standardiser, in_usual_layout
 from coldpac_utils.runs.units import Unit
 
 Pair = tuple[Tensor, Tensor]
@@ -26,26 +28,25 @@ class Splits:
         rows = split_rows(count, held_out, seed=training.seed)
         test = split_rows(len(self._images.y_test), {}, seed=training.seed)["rest"]
         self.rows = {"train": rows["rest"], "validation": rows["validation"], "test": test}
-        # Counting the 256 levels is exact, and needs no floating-point copy of the set.
-        pixels = torch.from_numpy(self._images.x_train[self.rows["train"]]).flatten(0, 2)
-        shares = np.stack([channel.bincount(minlength=256) for channel in pixels.T]) / len(pixels)
-        self._mean = shares @ np.arange(256)
-        self._deviation = np.sqrt(shares @ np.arange(256) ** 2 - self._mean**2)
+        self._standardised = Standardiser.of(self._images.x_train[self.rows["train"]])
 
     def __call__(self, split: str, most: int | None = None) -> Pair:
         images, rows = self._images, self.rows[split][:most]
         x, y = (
             (images.x_test, images.y_test) if split == "test" else (images.x_train, images.y_train)
         )
-        pixels = torch.from_numpy(x[rows]).to(self._device).float()
-        pixels.sub_(pixels.new_tensor(self._mean)).div_(pixels.new_tensor(self._deviation))
-        return pixels.permute(0, 3, 1, 2).contiguous(), torch.from_numpy(y[rows]).to(self._device)
+        pixels = in_usual_layout(self._standardised(x[rows], self._device))
+        return pixels, torch.from_numpy(y[rows]).to(self._device)
 
 
 def network(training: Unit, device: str, weights: Any = None) -> nn.Module:
     """The unit's network: as initialised, or holding the weights that its training gave."""
-    classes = load_images(training.dataset).classes
-    model = image_classifier(**training.config["network"], classes=classes, seed=training.seed)
+    images, config = load_images(training.dataset), training.config["network"]
+    if training.study == STUDY_NAME:
+        shape = images.x_train.shape[-1], images.classes
+        model = any_size_network(config["name"], *shape, seed=training.seed)
+    else:
+        model = image_classifier(**config, classes=images.classes, seed=training.seed)
     if weights is not None:
         model.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
     return model.to(device).eval()

@@ -29,6 +29,16 @@ _RESIDUAL_RECIPE = {
     "drops": (0.5, 0.75, 0.87),
     "mixed_precision": True,
 }
+# Adam trains a reader's network without tuning, where one rate of SGD would suit only some.
+OWN_RECIPE = {
+    "optimiser": "adam",
+    "learning_rate": 1e-3,
+    "drops": (0.6, 0.85),
+    "clip": 5.0,
+    "as_written": True,
+}
+OWN_EPOCHS = {"quick": 3, "cpu": 30, "gpu": 100, "paper": 300}
+OWN_EPOCH_STEPS = 100  # A set that has fewer steps in an epoch gets more epochs to make up for it.
 
 
 @dataclass(frozen=True)

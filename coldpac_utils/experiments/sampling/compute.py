@@ -1,6 +1,8 @@
 """The stages of the sampling study."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,11 @@ from torch import Tensor, nn
 
 import coldpac_utils as cp
 from coldpac_utils.data import load_images, split_rows
+from coldpac_utils.experiments.own import STUDY_NAME
 from coldpac_utils.guest import silenced
 from coldpac_utils.models.classification_training import Recipe, flip_and_crop, train_classifier
-from coldpac_utils.models.group_normalised import group_normalised
+from coldpac_utils.models.own_network import any_size_network
+from coldpac_utils.models.pixels import Standardiser, in_usual_layout
 from coldpac_utils.models.seeding import seeded
 from coldpac_utils.posteriors.chains.journal import Journal
 from coldpac_utils.posteriors.chains.sgmcmc import he_variances
@@ -34,40 +38,54 @@ _SEEDS_APART = 1000  # Each of a study's seeds has so many for its chains and me
 
 
 def _splits(unit: Unit, device: str) -> tuple[Pair, Pair]:
-    """Train and test images, standardised by the first. Channels lie last, as they are computed."""
+    """Train and test images, standardised by the first."""
     images, found = load_images(unit.dataset), []
     for name, x, y in [
         ("train", images.x_train, images.y_train),
         ("test", images.x_test, images.y_test),
     ]:
         rows = split_rows(len(y), {name: unit.config[name]}, seed=unit.seed)[name]
-        found.append(
-            (torch.tensor(x[rows], device=device).float(), torch.tensor(y[rows], device=device))
-        )
-    deviation, mean = torch.std_mean(found[0][0], (0, 1, 2))
-    train, test = ((x.sub_(mean).div_(deviation).permute(0, 3, 1, 2), y) for x, y in found)
+        found.append((x[rows], torch.tensor(y[rows], device=device)))
+    standardised = Standardiser.of(found[0][0])
+    train, test = ((_laid_out(unit, standardised(x, device)), y) for x, y in found)
     return train, test
 
 
+def _laid_out(unit: Unit, images: Tensor) -> Tensor:
+    """Our networks compute with the channels last. A reader's may call `view`, and so cannot."""
+    return in_usual_layout(images) if unit.study == STUDY_NAME else images
+
+
+def _trainable(model: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+
+
+def _flat(model: nn.Module) -> Tensor:
+    return torch.cat([weight.detach().cpu().flatten() for weight in _trainable(model).values()])
+
+
 def _network(unit: Unit, device: str, weights: Any = None, member: int = 0) -> nn.Module:
-    images = load_images(unit.dataset)
-    shape, seed = (images.x_train.shape[-1], images.classes), _SEEDS_APART * unit.seed + member
-    model = group_normalised(unit.config["network"], *shape, seed=seed)
+    """The members of an ensemble differ only in what is trained, as the draws of a chain do."""
+    images, seed = load_images(unit.dataset), _SEEDS_APART * unit.seed
+    shape = unit.config["network"], images.x_train.shape[-1], images.classes
+    model = any_size_network(*shape, seed=seed)
+    if member:
+        weights = _flat(any_size_network(*shape, seed=seed + member)).numpy()
     if weights is not None:
-        nn.utils.vector_to_parameters(torch.tensor(weights), model.parameters())
+        nn.utils.vector_to_parameters(torch.tensor(weights), _trainable(model).values())
     return model.to(device).eval()
 
 
 def _prior_var(config: Mapping[str, Any], model: nn.Module) -> dict[str, float]:
-    weights, given = dict(model.named_parameters()), config["prior_var"]
+    weights, given = _trainable(model), config["prior_var"]
     variances = he_variances(weights) if given == "he" else dict.fromkeys(weights, given)
     return {name: config.get("prior_scale", 1) * value for name, value in variances.items()}
 
 
-def _augmented(images: Tensor) -> Tensor:
+def _augmented(unit: Unit, images: Tensor) -> Tensor:
     """On a GPU the shifts are drawn there, so they take their seed from the chain's generator."""
     with seeded(int(torch.randint(2**62, ())), images.device):
-        return flip_and_crop(images)
+        return _laid_out(unit, flip_and_crop(images))
 
 
 def _scores(model: nn.Module, draws: Any, test: Pair, *more: str) -> dict[str, Any]:
@@ -100,7 +118,7 @@ def chain(unit: Unit, context: Context) -> Output:
             chains=1,
             cycle=cycle,
             warm_up=config["window"],
-            augment=_augmented if config["augment"] else None,
+            augment=partial(_augmented, unit) if config["augment"] else None,
             resume=context.scratch,
             # Two chains that shared their noise would be drawn together, and seem to agree.
             seed=_SEEDS_APART * unit.seed + warmed,
@@ -111,7 +129,7 @@ def chain(unit: Unit, context: Context) -> Output:
     if len(ends) < count:
         raise OSError(f"A cycle's file in {context.scratch} was damaged. Run the study again")
     draws = torch.stack([end.weights for end in ends])
-    sizes = [weight.numel() for weight in model.parameters()]
+    sizes = [weight.numel() for weight in _trainable(model).values()]
     cycles = [
         {
             "epoch": (at + 1) * cycle,
@@ -153,9 +171,11 @@ def train(unit: Unit, context: Context) -> Output:
         augment=config["augment"],
         warm_up=2,
     )
+    if unit.study == STUDY_NAME:  # We chose that rate for our networks, and another may diverge.
+        recipe = replace(recipe, clip=1.0, as_written=True)
     seed = _SEEDS_APART * unit.seed + config["member"]
     losses = train_classifier(model, data, recipe, seed=seed, checkpoint=context.scratch / "sgd")
-    weights = nn.utils.parameters_to_vector(model.parameters()).detach().cpu()
+    weights = _flat(model)
     row = {"study": config["study"], "member": config["member"], "train_nll": losses[-1]}
     table = pd.DataFrame([row | _scores(model, weights[None], test)])
     return Output({"sgd": table}, {"weights": weights})

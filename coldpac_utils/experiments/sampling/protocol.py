@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 
 COLD = 10.0  # The second chain at λ = 1 starts where the chain at this λ ended.
+LAMS = (0.3, 1.0, 3.0, COLD, 30.0)
+SHORTEST_CYCLE, FEWEST_STEPS = 5, 10  # These give a cycle the 50 steps that `sgmcmc` needs.
 
 
 @dataclass(frozen=True)
@@ -14,7 +16,7 @@ class Scale:
         prior_var: As `sgmcmc` takes it.
         cure: The factor on the prior's variances that is tried as a cure at λ = 1.
         window: The epochs whose draws are scored together. The first window is the warm-up.
-        step: As `sgmcmc` takes it. It is the same at every λ, so that all chains go at one pace.
+        step: As `sgmcmc` takes it. Ours is the same at every λ, so that all go at one pace.
         members, sgd_epochs: Of the deep ensemble. Its first member is the SGD baseline, and the
             centre of the Laplace posteriors.
     """
@@ -29,7 +31,7 @@ class Scale:
     epochs: int
     cycle: int
     window: int
-    step: float
+    step: float | None
     members: int
     sgd_epochs: int
     laplace_draws: int
@@ -67,7 +69,7 @@ RESNET = Scale(
 
 
 def _set_ups(prefix: str, scale: Scale) -> dict[str, SetUp]:
-    main = SetUp(scale, (0.3, 1.0, 3.0, COLD, 30.0))
+    main = SetUp(scale, LAMS)
     base = f"{prefix}_augmented"
     return {
         base: main,
@@ -83,5 +85,6 @@ _BY_PROFILE = {
     "cpu": _set_ups("small", SMALL),
     "gpu": _set_ups("resnet", RESNET),
 }
+SCALES = {"quick": DIGITS, "cpu": SMALL, "gpu": RESNET}
 PROFILES = {profile: tuple(set_ups) for profile, set_ups in _BY_PROFILE.items()}
 SET_UPS = {name: each for set_ups in _BY_PROFILE.values() for name, each in set_ups.items()}

@@ -58,7 +58,7 @@ def test_the_gpu_profile_rehearsed_on_the_cpu(folders, tiny_gpu_profile):
 
 
 def test_the_second_warm_chain_starts_from_the_last_cold_draw(tiny_gpu_profile, tmp_path):
-    unit = sampling.units("gpu")[1]
+    unit = sampling.units("gpu")[2]
     model, (_, (x, y)) = compute._network(unit, "cpu", member=7), compute._splits(unit, "cpu")
     start = torch.nn.utils.parameters_to_vector(model.parameters()).detach().numpy()
     cold = Output({}, {"draws": np.stack([0 * start, start])})
