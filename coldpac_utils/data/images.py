@@ -33,7 +33,7 @@ _DIGITS_FOR_TRAINING = 1400
 class Images:
     """Pixels as N×H×W×C: uint8, or float32 if they are a reader's own and need it.
 
-    `note` says how the set departs from the official one, or from the reader's file.
+    `note` says how the set departs from the official one.
     """
 
     name: str

@@ -11,6 +11,8 @@ import pandas as pd
 from coldpac_utils.data.images import ARRAYS, OWN_IMAGES, Images, assembled
 
 FEWEST_TRAIN, FEWEST_TEST = 40, 10
+_MOST_REPEATS = 0.01  # More than this share are copies, and no longer chance.
+_OTHER_SCALE = 1.8  # Pixels from −1 to 1 spread twice as far as those from 0 to 1.
 _SAVE = "np.savez(path, x_train=..., y_train=..., x_test=..., y_test=...)"
 _COLOURS = 4  # No picture has more channels than red, green, blue and alpha.
 
@@ -21,10 +23,10 @@ def read_own_images(path: Path) -> Images:
         x_train, y_train, x_test, y_test = _arrays(path)
         x = _pixels(_channels_last("x_train", x_train), _channels_last("x_test", x_test))
         y = _classes(_labels("y_train", y_train, len(x[0])), _labels("y_test", y_test, len(x[1])))
-        arrays, note = _without_repeats(x, y)
+        _check_enough_distinct(*x)
     except ValueError as error:
         raise ValueError(f"data {path}: {error}") from error
-    images = assembled(None, arrays, note)
+    images = assembled(None, [x[0], y[0], x[1], y[1]], "")
     OWN_IMAGES[images.name] = images
     return images
 
@@ -36,7 +38,8 @@ def _arrays(path: Path) -> list[np.ndarray]:
             arrays = {name: file[keys[name]] for name in ARRAYS if name in keys}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(
-            f"it cannot be read ({error}). Save arrays of numbers or text with {_SAVE}."
+            f"it cannot be read ({error}). Save it with {_SAVE}. Labels of dtype object need "
+            ".astype(str) first."
         ) from error
     if missing := [name for name in ARRAYS if name not in arrays]:
         has = ", ".join(keys.values()) or "nothing"
@@ -53,7 +56,9 @@ def _channels_last(name: str, x: np.ndarray) -> np.ndarray:
     if x.ndim == 3:
         return x[..., None]
     _, first, middle, last = x.shape
-    channels_first = first < last and (first <= _COLOURS or middle == last)
+    channels_first = first < last
+    if min(first, last) > _COLOURS and middle in (first, last):  # A square has many bands.
+        channels_first = first != middle
     return x.transpose(0, 2, 3, 1) if channels_first else x
 
 
@@ -68,7 +73,9 @@ def _pixels(train: np.ndarray, test: np.ndarray) -> list[np.ndarray]:
     if not np.isfinite(spans).all():
         raise ValueError("some pixels are NaN or infinite. Fill them in, or drop those images.")
     widths = sorted(high - low for low, high in spans)
-    if not 0 < widths[1] < 20 * widths[0]:
+    deviations = sorted(x[:: len(x) // 200 + 1].std(dtype=float) for x in (train, test))
+    # Few test images may miss the extremes, or vary little, but hardly both.
+    if not widths[0] or all(large > _OTHER_SCALE * small for small, large in (widths, deviations)):
         raise ValueError(
             f"the training pixels span {spans[0]} and the test pixels {spans[1]}. They must vary, "
             "and be on one scale."
@@ -126,19 +133,17 @@ def _classes(train: np.ndarray, test: np.ndarray) -> list[np.ndarray]:
     return [np.searchsorted(names, y).astype(np.int64) for y in (train, test)]
 
 
-def _without_repeats(x: list[np.ndarray], y: list[np.ndarray]) -> tuple[list[np.ndarray], str]:
-    """A repeat could be trained on and then scored, which would flatter every method."""
-    digests = [hashlib.sha256(image.tobytes()).digest() for split in x for image in split]
-    repeats = np.split(pd.Series(digests).duplicated().to_numpy(), [len(x[0])])
-    arrays = [each[at][~repeats[at]] for at in (0, 1) for each in (x, y)]
-    train, test = len(arrays[0]), len(arrays[2])
-    if train < FEWEST_TRAIN or test < FEWEST_TEST:
+def _check_enough_distinct(train: np.ndarray, test: np.ndarray) -> None:
+    """A copy could be trained on and then scored, which would flatter every method."""
+    if len(train) < FEWEST_TRAIN or len(test) < FEWEST_TEST:
         raise ValueError(
-            f"without repeats it has {train:,} training images, and {test:,} test images that are "
-            f"not among them. Give at least {FEWEST_TRAIN} and {FEWEST_TEST}."
+            f"it has {len(train):,} training and {len(test):,} test images. Give at least "
+            f"{FEWEST_TRAIN} and {FEWEST_TEST}."
         )
-    if set(arrays[1]) != set(y[0]):
-        raise ValueError("all the images of one class also have another label. Give each just one.")
-    left_out = [int(each.sum()) for each in repeats]
-    note = "Left out as repeats: {:,} training and {:,} test images.".format(*left_out)
-    return arrays, note if any(left_out) else ""
+    digests = [hashlib.sha256(image.tobytes()).digest() for x in (train, test) for image in x]
+    repeats = np.split(pd.Series(digests).duplicated().to_numpy(), [len(train)])
+    if any(each.sum() > max(1, _MOST_REPEATS * len(each)) for each in repeats):
+        raise ValueError(
+            f"{repeats[0].sum():,} training and {repeats[1].sum():,} test images repeat an earlier "
+            "one. Keep one of each, and do not oversample, since the study makes its own split."
+        )

@@ -11,7 +11,7 @@ from coldpac_utils.publishing.chapter import facts_table
 from coldpac_utils.publishing.page import run_command
 from coldpac_utils.publishing.parameters import refuse_unknown_parameters
 from coldpac_utils.runs import Results, run
-from coldpac_utils.runs.progress import duration
+from coldpac_utils.runs.progress import counted, duration, report
 
 
 def run_own_study(study: str, parameters: Mapping[str, Any]) -> Results:
@@ -23,14 +23,19 @@ def run_own_study(study: str, parameters: Mapping[str, Any]) -> Results:
     given = {name: parameters[name] for name in accepted(study, own=True)}
     chosen: dict[str, Any] = validate(study, given, own=True)
     own, units = own_units(study, chosen)
-    results, images = run(units, device=chosen["device"], recompute=True), own.images
+    images = own.images
+    height, width, channels = images.x_train.shape[1:]
+    reading = (
+        f"{chosen['data']}: {len(images.y_train):,} for training and {len(images.y_test):,} for "
+        f"testing, in {images.classes} classes. Each is {height} × {width} pixels, with "
+        f"{counted(channels, 'channel')}."
+    )
+    report(f"Images in {reading}")
+    results = run(units, device=chosen["device"], recompute=True)
     details = results.details(run_command(study, chosen))
     del details["Data sets"]
-    height, width, channels = images.x_train.shape[1:]
     facts = {
-        "Images": f"{chosen['data']}: {len(images.y_train):,} for training and "
-        f"{len(images.y_test):,} for testing, in {images.classes} classes. Each is {height} × "
-        f"{width} pixels, with {channels} channel{'s' * (channels > 1)}.",
+        "Images": reading,
         "Network": str(chosen["network"] or f"{DEFAULT_NETWORK}, the default"),
         "Reduced": "The quick profile is a trial." * (chosen["profile"] == "quick"),
         "Time": duration(results.seconds),

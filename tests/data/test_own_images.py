@@ -60,20 +60,24 @@ def test_finer_pixels_are_not_rounded_to_bytes(saved, x):
     assert np.array_equal(read_own_images(saved(x)).x_train, x[:50].astype(np.float32))
 
 
-def test_no_image_is_both_trained_on_and_scored(saved):
+def test_a_chance_repeat_is_kept(saved):
     x = X.copy()
-    x[3], x[60], x[61] = x[0], x[1], x[62]
-    images = read_own_images(saved(x))
-    assert np.array_equal(images.x_train, np.delete(x[:50], 3, 0))
-    assert np.array_equal(images.y_test, np.delete(Y[50:], [10, 12]))
-    assert images.note == "Left out as repeats: 1 training and 2 test images."
+    x[3] = x[0]
+    assert np.array_equal(read_own_images(saved(x)).x_train, x[:50])
+
+
+@pytest.mark.parametrize("shape", [(9, 9, 30), (20, 20, 6), (12, 16, 6)])
+def test_many_bands_may_come_first_or_last(saved, shape):
+    x = RNG.rand(70, *shape)
+    for form in (x, x.transpose(0, 3, 1, 2)):
+        assert read_own_images(saved(form)).x_train.shape[1:] == shape
 
 
 @pytest.mark.parametrize(
     ("form", "words"),
     [
         ({"x_test": None, "pictures": X}, "lacks x_test, and has .*pictures"),
-        ({"y": Y.astype(object)}, "cannot be read.*np.savez"),
+        ({"y": Y.astype(object)}, "cannot be read.*astype"),
         ({"x": X.reshape(70, -1)}, "Reshape them"),
         ({"x_test": X[50:, :5]}, "one size"),
         ({"x_test": X[50:] / 255}, "one scale"),
@@ -85,7 +89,9 @@ def test_no_image_is_both_trained_on_and_scored(saved):
         ({"y": 0 * Y}, "at least two classes"),
         ({"y": Y - 1}, "no label"),
         ({"y_test": Y[50:] + 1}, "such as 3"),
-        ({"x_test": X[:20]}, "0 test images that are not among them"),
+        ({"x_test": X[:20]}, "0 training and 20 test images repeat"),
+        ({"x_train": X[:50] / 127.5 - 1, "x_test": X[50:] / 255}, "one scale"),
+        ({"x_test": X[50:55], "y_test": Y[50:55]}, "at least 40 and 10"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cure(saved, form, words):

@@ -1,6 +1,7 @@
 """The classification study as units of work. torch loads only when one is computed."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -39,7 +40,7 @@ def _trained(dataset: str, seed: int, training: dict, later: dict[str, dict]) ->
 
 
 def own_units(own: Own, chosen: Mapping[str, Any]) -> list[Unit]:
-    """Return the units of a reader's study. It is swept as the profile's WideResNets are."""
+    """Return the units of a reader's study. Its sizes are those of the profile's WideResNets."""
     images, profile = own.images, chosen["profile"]
     batch_size = min(64, len(images.y_train) // 20)
     shortfall = max(1, protocol.OWN_EPOCH_STEPS * batch_size / len(images.y_train))
@@ -50,9 +51,12 @@ def own_units(own: Own, chosen: Mapping[str, Any]) -> list[Unit]:
     }
     training = {"study": STUDY_NAME, "network": {"name": own.network_name}, "recipe": recipe}
     set_up = protocol.SetUp(images.name, own.network_name, {}, images.classes)
-    later = _later_configs(set_up, protocol.PROFILES[profile].residual.scale)
+    scale = protocol.PROFILES[profile].residual.scale
+    grids = scale.grids if profile == "quick" else protocol.OWN_GRIDS
+    later = _later_configs(set_up, replace(scale, grids=grids, own_grids={}))
     if not own.is_fresh:  # A prior that may have seen the validation images gives no certificate.
         del later["certificates"]
+        chosen = {**chosen, "delta": None, "prior_vars": None}
     seeds = chosen["seeds"] or [0]
     found = (unit for seed in seeds for unit in _trained(images.name, seed, training, later))
     return with_settings(found, {k: chosen[k] for k in SETTINGS if chosen.get(k) is not None})

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from coldpac_utils.data import load_images, split_rows
 from coldpac_utils.experiments.own import STUDY_NAME
+from coldpac_utils.experiments.own.network import any_size_network
 from coldpac_utils.models.convolutional import image_classifier
-from coldpac_utils.models.own_network import any_size_network
 from coldpac_utils.models.pixels import Standardiser, in_usual_layout
 from coldpac_utils.runs.units import Unit
 

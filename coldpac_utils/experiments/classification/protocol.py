@@ -245,6 +245,9 @@ _PAPER = Scale(
     exact_up_to=10,
 )
 
+# Nothing is known of a reader's network, so each of its grids reaches far to both sides of 1.
+OWN_GRIDS = _every_convention(_decades(-3, 8), _decades(-6, 3), _grid(-2, 5, (0, 2), 2))
+
 _ONE_SEED = {"small_cnn": 1, "lenet": 1, "cnn": 1, "wide_resnet": 1}
 PROFILES = {
     "quick": Profile(

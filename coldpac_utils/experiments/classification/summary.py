@@ -53,10 +53,7 @@ def curves(results: Results) -> pd.DataFrame:
     its temperature scaling.
     """
     if results["networks"].diverged.all():
-        raise ValueError(
-            "Every training diverged or learned nothing, so there is nothing to show. "
-            "Try other seeds, or more epochs."
-        )
+        raise ValueError("Every training diverged, so there is nothing to show. Try other seeds.")
     table = _by_split(results["sweeps"], [*CASE, "seed", "lam", "kl", "prior_var", "posterior_var"])
     baselines = results["baselines"].query("scope == 'swept' and split == 'test'")
     for predictor, prefix in (("map", "map_"), ("temperature_scaling", "scaled_")):
@@ -214,8 +211,8 @@ def why_uncertified(results: Results) -> list[str]:
     """Return the reasons why a reader's network has no certificate on some seed."""
     if all(entry.unit.stage != "certificates" for entry in results.entries):
         return [
-            "Some of the network's first weights are the same for every seed. They may have been "
-            "loaded, and may have seen your validation images. If they are random, do not fix the "
-            "seed in your file. If they are pretrained, call cp.certify yourself."
+            "Some of the network's tensors are the same for every seed, so they may depend on your "
+            "validation images. If they are random, do not fix the seed in your file. If they are "
+            "pretrained or constants, call cp.certify yourself."
         ]
     return list(results["refusals"].reason.unique()) if "refusals" in results else []

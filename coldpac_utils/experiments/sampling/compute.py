@@ -13,9 +13,9 @@ from torch import Tensor, nn
 import coldpac_utils as cp
 from coldpac_utils.data import load_images, split_rows
 from coldpac_utils.experiments.own import STUDY_NAME
+from coldpac_utils.experiments.own.network import any_size_network
 from coldpac_utils.guest import silenced
 from coldpac_utils.models.classification_training import Recipe, flip_and_crop, train_classifier
-from coldpac_utils.models.own_network import any_size_network
 from coldpac_utils.models.pixels import Standardiser, in_usual_layout
 from coldpac_utils.models.seeding import seeded
 from coldpac_utils.posteriors.chains.journal import Journal
@@ -91,7 +91,7 @@ def _augmented(unit: Unit, images: Tensor) -> Tensor:
 def _scores(model: nn.Module, draws: Any, test: Pair, *more: str) -> dict[str, Any]:
     """Of the average over these draws of the weights."""
     with silenced(UserWarning):  # The tables say whether the chains have mixed.
-        table = cp.sweep(cp.from_samples(model, {1.0: draws}), test, [1.0])
+        table = cp.sweep(cp.from_samples(model, {1.0: torch.as_tensor(draws)}), test, [1.0])
     return {"examples": len(test[1]), **table[[*_SCORES, *more]].to_dict("records")[0]}
 
 

@@ -37,7 +37,7 @@ def test_the_default_network_learns_the_readers_images(units):
 def test_a_network_that_may_have_seen_the_images_gets_no_certificate(units):
     fixed = "import torch\n" + NETWORK.replace("return Net", "return torch.manual_seed(0) and Net")
     assert "certificates" in {unit.stage for unit in units("classification")}
-    wanted = units("classification", fixed, epochs=1)
+    wanted = units("classification", fixed, epochs=1, delta=0.1)
     assert "certificates" not in {unit.stage for unit in wanted}
     [reason] = summary.why_uncertified(run(wanted[:1], device="cpu"))
     assert "same for every seed" in reason

@@ -1,21 +1,25 @@
 """A reader's own image classifier, from a function in their Python file."""
 
 import copy
-import hashlib
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from types import ModuleType
 
 import torch
 from torch import Tensor, nn
 
+import coldpac_utils as cp
+from coldpac_utils.guest import silenced
 from coldpac_utils.models.group_normalised import group_normalised
 from coldpac_utils.models.seeding import seeded
+from coldpac_utils.network.state import digest, held_tensors
 
 _MODULE = "coldpac_own_network"
 _BUILDERS: dict[str, Callable[[int], nn.Module]] = {}
@@ -27,10 +31,10 @@ class OwnNetwork:
     """What a study must know of the network.
 
     Attributes:
-        name: It holds a digest of its file, the modules that it imports from beside it, and its
-            first weights.
-        is_fresh: Whether every matrix and kernel starts as a constant or as the seed decides.
-            Any other may have been loaded, and so may have seen the images.
+        name: It holds a digest of its file, the modules that it imports from beside it, its
+            layers, its first weights, and what it gives for a few images.
+        is_fresh: Whether each of its tensors starts as a constant or as the seed decides. Any
+            other may have been loaded or computed, and so may depend on the images.
     """
 
     name: str
@@ -58,24 +62,28 @@ def read_own_network(given: str, images: Tensor, classes: int) -> OwnNetwork:
     with _importing_from(path.parent):
         build = _builder(_function(path, source, name, classes), path, images)
         model, again, other = build(0), build(0), build(1)
-        _check_outputs(copy.deepcopy(model), path, images, classes)
-    if _state(model) != _state(again):
+        outputs = _tried(copy.deepcopy(model), path, images, classes)
+        with _explained("coldpac's checks", path, ""), silenced(UserWarning):
+            cp.fit(model, (images, torch.arange(len(images)) % classes), structure="isotropic")
+    first, repeated, reseeded = map(_state, (model, again, other))
+    if first != repeated:
         raise ValueError(f"{given} gives other weights each time. Draw them with torch alone.")
-    parts = [source, name.encode(), *_state(model)]
+    # Rounding keeps the key from depending on the number of threads.
+    measured = [re.sub(r"0x\w+", "", repr(model)), first, [digest(t.half()) for t in outputs]]
+    parts = [source, repr(measured).encode()]
     parts += [file.read_bytes() for _, file in sorted(_modules_in(path.parent).items())]
-    digest = hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
-    _BUILDERS[f"own_{digest}"] = build
-    pairs = zip(model.state_dict().values(), other.state_dict().values(), strict=True)
+    name = "own_" + sha256(b"".join(sha256(part).digest() for part in parts)).hexdigest()
+    _BUILDERS[name] = build
+    fixed = (t for at, t in held_tensors(model).items() if first[at] == reseeded.get(at))
     return OwnNetwork(
-        f"own_{digest}",
-        not any(a.ndim > 1 and len(a.unique()) > 2 and torch.equal(a, b) for a, b in pairs),
+        name,
+        all(len(t[t != 0].unique()) <= 1 for t in fixed if t.is_floating_point()),
         any(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in model.modules()),
     )
 
 
-def _state(model: nn.Module) -> list[bytes]:
-    tensors = (*model.parameters(), *model.buffers())
-    return [t.detach().contiguous().view(-1).view(torch.uint8).numpy().tobytes() for t in tensors]
+def _state(model: nn.Module) -> dict[str, str]:
+    return {path: digest(tensor) for path, tensor in held_tensors(model).items()}
 
 
 def _modules_in(folder: Path) -> dict[str, Path]:
@@ -112,7 +120,7 @@ def _explained(doing: str, path: Path, cure: str) -> Iterator[None]:
         lines = [f", line {frame.lineno}," for frame in frames if frame.filename == str(path)]
         raise ValueError(
             f"{path.name}{''.join(lines[-1:])} failed {doing} "
-            f"({type(error).__name__}: {error}). {cure}"
+            f"({type(error).__name__}: {error}). {cure}".rstrip()
         ) from error
 
 
@@ -120,7 +128,7 @@ def _function(path: Path, source: bytes, name: str, classes: int) -> Callable[[]
     module = sys.modules[_MODULE] = ModuleType(_MODULE)
     module.__file__ = str(path)
     cure = 'Mend it, and put any script under `if __name__ == "__main__":`.'
-    with _explained("as it was imported", path, cure):
+    with seeded(0), _explained("as it was imported", path, cure):
         exec(compile(source, path, "exec"), vars(module))
     function = vars(module).get(name)
     if not callable(function) or isinstance(function, nn.Module):
@@ -154,7 +162,9 @@ def _builder(
     return build
 
 
-def _check_outputs(model: nn.Module, path: Path, images: Tensor, classes: int) -> None:
+def _tried(model: nn.Module, path: Path, images: Tensor, classes: int) -> list[Tensor]:
+    """Check the network's outputs in both modes, and return them."""
+    logits = []
     for training in (False, True):
         with seeded(0), _explained("in training mode", path, "Mend its forward."):
             outputs = model.train(training)(images)
@@ -164,7 +174,7 @@ def _check_outputs(model: nn.Module, path: Path, images: Tensor, classes: int) -
                 f"The network of {path.name} gave {found} for {len(images)} images. It must give "
                 f"a tensor of finite logits, with one for each of your {classes} classes."
             )
-    if (outputs >= 0).all() and torch.allclose(outputs.sum(1), torch.ones(len(images))):
-        raise ValueError(f"The network of {path.name} gives probabilities. Remove its softmax.")
+        logits.append(outputs)
     with _explained("to give gradients", path, "Leave some weights trainable."):
         outputs.sum().backward()
+    return logits

@@ -3,11 +3,13 @@ import sys
 import pytest
 import torch
 
-from coldpac_utils.models.own_network import any_size_network, read_own_network
+from coldpac_utils.experiments.own.network import any_size_network, read_own_network
 from coldpac_utils.models.pixels import Standardiser
 
 IMAGES = torch.randn(5, 1, 4, 4, generator=torch.Generator().manual_seed(0))
 LINEAR = "nn.Sequential(nn.Flatten(), nn.Linear(16, 3))"
+
+ALWAYS = "class Always(nn.Dropout):\n  def forward(self, x): return nn.functional.dropout(x)"
 
 
 @pytest.fixture
@@ -52,6 +54,22 @@ def test_loaded_weights_enter_the_name_and_are_not_fresh(read, tmp_path):
     assert len(names) == 2 and read().is_fresh
 
 
+def test_a_setting_from_elsewhere_changes_the_name(read, monkeypatch):
+    top = "import os\nclass Scaled(nn.Module):\n  def forward(_, x): return x * int(os.getenv('K'))"
+    names = set()
+    for factor in "232":
+        monkeypatch.setenv("K", factor)
+        names.add(read(f"{LINEAR}.append(Scaled())", top).name)
+    assert len(names) == 2
+
+
+@pytest.mark.parametrize("place", ["model[1].bias.data", "model.shift"])
+def test_any_tensor_that_may_come_from_the_data_is_not_fresh(read, place):
+    top = f"def made():\n  model = {LINEAR}\n  {place} = torch.tensor([.1, .2, .7])\n  return model"
+    assert not read("made()", top).is_fresh
+    assert read(f"{LINEAR}.append(nn.BatchNorm1d(3))").is_fresh
+
+
 def test_the_seed_decides_the_weights_of_a_lazy_layer_too(read):
     network = read("nn.Sequential(nn.Flatten(), nn.LazyLinear(classes))", arguments="classes, k=1")
     assert weights(network, 0).shape == (3, 16)
@@ -62,7 +80,7 @@ def test_the_seed_decides_the_weights_of_a_lazy_layer_too(read):
 def test_training_one_network_leaves_the_next_untrained(read):
     network = read("MODEL", f"MODEL = {LINEAR}")
     weights(network, 0).data.zero_()
-    assert weights(network, 0).all()
+    assert weights(network, 0).all() and network == read("MODEL", f"MODEL = {LINEAR}")
 
 
 @pytest.mark.parametrize(
@@ -77,7 +95,9 @@ def test_training_one_network_leaves_the_next_untrained(read):
         ({"body": "None"}, "gave NoneType"),
         ({"body": "nn.Conv2d(3, 3, 1)"}, "N × 1 × 4 × 4"),
         ({"body": LINEAR.replace("3", "10")}, r"gave \(5, 10\).*your 3 classes"),
-        ({"body": f"{LINEAR}.append(nn.Softmax(1))"}, "Remove its softmax"),
+        ({"body": f"{LINEAR}.append(nn.Softmax(1))"}, "Remove its final softmax"),
+        ({"body": f"{LINEAR}.append(nn.Sigmoid())"}, "softmax or sigmoid"),
+        ({"body": f"{LINEAR}.append(Always(0.5))", "top": ALWAYS}, "follow self.training"),
         ({"body": f"{LINEAR}.requires_grad_(False)"}, "trainable"),
         ({"body": f"torch.seed() and {LINEAR}"}, "other weights each time"),
     ],

@@ -9,11 +9,11 @@ from coldpac_utils.data import IMAGES, Images, load_images
 from coldpac_utils.data.own_images import read_own_images
 
 if TYPE_CHECKING:
-    from coldpac_utils.models.own_network import OwnNetwork
+    from coldpac_utils.experiments.own.network import OwnNetwork
 
 STUDY_NAME = "own"
 DEFAULT_NETWORK = "five_layers"  # It takes images of any size.
-_TRIAL_IMAGES = 5
+_TRIAL_IMAGES = 8
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Own:
         if network is None:
             return cls(images, None)
         # Only a network needs torch.
-        from coldpac_utils.models.own_network import read_own_network
+        from coldpac_utils.experiments.own.network import read_own_network
         from coldpac_utils.models.pixels import Standardiser, in_usual_layout
 
         trial = Standardiser.of(images.x_train)(images.x_train[:_TRIAL_IMAGES], "cpu")
