@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from coldpac_utils.data.images import ARRAYS, OWN_IMAGES, Images, assembled
+from coldpac_utils.data.images import ARRAYS, IMAGES, OWN_IMAGES, Images, assembled
 
 FEWEST_TRAIN, FEWEST_TEST = 40, 10
 _MOST_REPEATS = 0.01  # More than this share are copies, and no longer chance.
@@ -19,6 +19,8 @@ _COLOURS = 4  # No picture has more channels than red, green, blue and alpha.
 
 def read_own_images(path: Path) -> Images:
     """Check a file, and let `load_images` find its images under a name made from their values."""
+    if not path.is_file():
+        raise ValueError(f"data names no file: {path}. Give an .npz file, or {', '.join(IMAGES)}")
     try:
         x_train, y_train, x_test, y_test = _arrays(path)
         x = _pixels(_channels_last("x_train", x_train), _channels_last("x_test", x_test))

@@ -103,5 +103,5 @@ def test_a_bad_file_is_refused_with_its_cure(saved, form, words):
 def test_a_missing_or_truncated_file_is_refused(saved, kept):
     path = saved()
     path.unlink() if kept is None else path.write_bytes(path.read_bytes()[:kept])
-    with pytest.raises(ValueError, match="cannot be read"):
+    with pytest.raises(ValueError, match="no file" if kept is None else "cannot be read"):
         read_own_images(path)
