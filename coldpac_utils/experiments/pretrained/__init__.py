@@ -21,7 +21,9 @@ STAGES = {
 def _study_units(profile: Profile, study: str, seeds: Sequence[int], partial: bool) -> list[Unit]:
     dataset, found = f"{study}_partial" if partial else study, []
     for name, route in ROUTES[study].items():
-        frozen = {"study": study, **route.backbone, **profile.reduced.get(study, {})}
+        frozen = {"study": study, **route.backbone}
+        if profile.test_images and "pixels" in frozen:
+            frozen["test_images"] = profile.test_images
         config = frozen | {"route": name, **route.training}
         config["passes"] *= profile.more_draws
         if config.get("blocks"):

@@ -1,7 +1,7 @@
 """The pretrained backbones, the routes to a certificate on each, and the code that pays."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from coldpac_utils.bounds.codes import choices_for_index, coded_variance
@@ -97,26 +97,20 @@ ROUTES = {
 
 @dataclass(frozen=True)
 class Profile:
-    """`reduced` replaces the `pixels` of a set's images, and keeps its first `test_images`."""
+    """With `test_images`, only the first so many of an image set's are scored."""
 
     studies: tuple[str, ...]
     seeds: tuple[int, ...] = (0,)
     more_draws: int = 1
     partial_sets: bool = True
-    reduced: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    test_images: int | None = None
 
 
 _REAL = ("cifar10", "cifar100", "sst2")
 PROFILES = {
     "quick": Profile(("digits",)),
-    # One core passes 5 images a second through DINOv2 at 224 pixels, 10 at 168 and 21 at 112.
-    "cpu": Profile(
-        _REAL,
-        reduced={
-            "cifar10": {"pixels": 168, "test_images": 2_000},
-            "cifar100": {"pixels": 112, "test_images": 2_000},
-        },
-    ),
+    # One core passes 5 images a second through DINOv2, so most test images are left out.
+    "cpu": Profile(_REAL, test_images=2_000),
     "gpu": Profile(_REAL),
     "paper": Profile(_REAL, seeds=(0, 1, 2, 3, 4), more_draws=10, partial_sets=False),
 }
