@@ -54,10 +54,11 @@ DIGITS = Scale(
     "digits", "five_layers", train=40, test=100, prior_var="he", cure=10, batch_size=4,
     epochs=20, cycle=5, window=10, step=0.005, members=2, sgd_epochs=3, laplace_draws=8,
 )
-# He's prior keeps the logits small, so the cure is a wider one.
+# He's prior keeps the logits small, so the cure is a wider one. A step of 0.1 or more leaves the
+# training NLL higher, although both thermometers still read 1.
 SMALL = Scale(
     "cifar10", "five_layers", train=5000, test=3000, prior_var="he", cure=10, batch_size=125,
-    epochs=900, cycle=15, window=150, step=0.05, members=5, sgd_epochs=100, laplace_draws=100,
+    epochs=750, cycle=15, window=150, step=0.03, members=5, sgd_epochs=100, laplace_draws=100,
 )
 # The prior, batch, cycle and step of Wenzel et al. (2020), for twice their 750 epochs. Their prior
 # is far wider than He's, so the cure is a narrower one.
