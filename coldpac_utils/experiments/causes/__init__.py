@@ -1,9 +1,16 @@
-"""The causes of the cold posterior effect as units of work: one or two for each set-up."""
+"""The causes of the cold posterior effect as units of work: a few for each set-up."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from coldpac_utils.experiments.causes.protocol import LADDER, LAMS, PROFILES, SET_UPS
+from coldpac_utils.experiments.causes.protocol import (
+    LADDER,
+    LAMS,
+    NEAR_ONE,
+    PROFILES,
+    SET_UPS,
+    WHOLE_LAMS,
+)
 from coldpac_utils.experiments.settings import entry
 from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.comparison import Agreement
@@ -23,7 +30,11 @@ def units(
             set_up = SET_UPS[study]
             config = {"study": study, **asdict(set_up), "tasks": set_up.tasks * scale.more_tasks}
             config["lams"] = LADDER if set_up.laplace else LAMS
-            found.append(Unit(STUDY, "chains", set_up.dataset, seed, config | sampling))
+            grids = [{}, {"lams": NEAR_ONE}, {"lams": WHOLE_LAMS, "tempering": "posterior"}]
+            found += [
+                Unit(STUDY, "chains", set_up.dataset, seed, config | sampling | grid)
+                for grid in grids
+            ]
             if set_up.laplace:
                 found.append(Unit(STUDY, "laplace", set_up.dataset, seed, config))
     return found
@@ -51,6 +62,13 @@ def _draws(unit: Unit, draws: int) -> dict | None:
     return {"draws": draws} if unit.stage == "chains" else None
 
 
+def _tempering(unit: Unit, tempering: str) -> dict:
+    """With one tempering, the unit of the other becomes a copy of the first, and is not run."""
+    if "tempering" not in unit.config:
+        return {"tempering": tempering}
+    return {"tempering": tempering, "lams": LADDER if unit.config["laplace"] else LAMS}
+
+
 STUDY = Study(
     name="causes",
     stages=STAGES,
@@ -62,7 +80,8 @@ STUDY = Study(
         "draws": _draws,
         # The bounds are computed from the tables, so δ changes no unit.
         "delta": lambda unit, delta: {},
-        **{name: entry(name) for name in ("lams", "width", "tempering")},
+        "tempering": _tempering,
+        **{name: entry(name) for name in ("lams", "width")},
     },
     agreement=Agreement(
         scales=("lam",), chaotic=("r_hat", "ess", "mixed", "divergences", "log_likelihood_var")

@@ -6,6 +6,8 @@ from coldpac_utils.data import SYNTHETIC
 
 LAMS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 LADDER = (0.01, 0.03, *LAMS)  # The KL is an integral from the prior, so it needs warmer chains.
+NEAR_ONE = (0.5, 0.7, 1.4, 2.0)  # Only the chains add these, since a Gaussian's curve is broad.
+WHOLE_LAMS = (0.3, 0.5, 1.0, 2.0, 3.0, 10.0)  # These chains temper the whole posterior.
 STRUCTURES = ("isotropic", "diagonal", "kfac")
 TEACHER = (5, 10, 3)  # the widths of the tanh network that labels the synthetic inputs
 
