@@ -29,6 +29,16 @@ _RESIDUAL_RECIPE = {
     "drops": (0.5, 0.75, 0.87),
     "mixed_precision": True,
 }
+# Adam trains a reader's network without tuning, where one rate of SGD would suit only some.
+OWN_RECIPE = {
+    "optimiser": "adam",
+    "learning_rate": 1e-3,
+    "drops": (0.6, 0.85),
+    "clip": 5.0,
+    "as_written": True,
+}
+OWN_EPOCHS = {"quick": 3, "cpu": 30, "gpu": 100, "paper": 300}
+OWN_EPOCH_STEPS = 100  # A set that has fewer steps in an epoch gets more epochs to make up for it.
 
 
 @dataclass(frozen=True)
@@ -234,6 +244,9 @@ _PAPER = Scale(
     certificate_draws=100_000,
     exact_up_to=10,
 )
+
+# Nothing is known of a reader's network, so each of its grids reaches far to both sides of 1.
+OWN_GRIDS = _every_convention(_decades(-3, 8), _decades(-6, 3), _grid(-2, 5, (0, 2), 2))
 
 _ONE_SEED = {"small_cnn": 1, "lenet": 1, "cnn": 1, "wide_resnet": 1}
 PROFILES = {

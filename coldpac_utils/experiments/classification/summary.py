@@ -205,3 +205,14 @@ def pooled_reliability(results: Results) -> pd.DataFrame:
     totals = bins.assign(**{name: bins[name] * bins["count"] for name in means})
     sums = totals.groupby(keys, sort=False)[[*means, "count"]].sum()
     return sums.assign(**{name: sums[name] / sums["count"] for name in means}).reset_index()
+
+
+def why_uncertified(results: Results) -> list[str]:
+    """Return the reasons why a reader's network has no certificate on some seed."""
+    if all(entry.unit.stage != "certificates" for entry in results.entries):
+        return [
+            "Some of the network's tensors are the same for every seed, so they may depend on your "
+            "validation images. If they are random, do not fix the seed in your file. If they are "
+            "pretrained or constants, call cp.certify yourself."
+        ]
+    return list(results["refusals"].reason.unique()) if "refusals" in results else []
