@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -30,6 +31,7 @@ TITLES = {
     "mnist_augmented": "MNIST, shifted",
 }
 METHODS = {"hmc": "exact (HMC)", "isotropic": "isotropic", "diagonal": "diagonal", "kfac": "KFAC"}
+_TEMPERED = {"likelihood": "likelihood tempered", "posterior": "whole posterior tempered"}
 _LOOKS: list[dict[str, Any]] = [
     {"color": "black"},
     style.BOUND | {"linestyle": "--"},
@@ -38,6 +40,7 @@ _LOOKS: list[dict[str, Any]] = [
 ]
 _METHOD_LOOKS = dict(zip(METHODS, _LOOKS, strict=True))
 _HIGHEST_CHANGE = 0.15  # nats: the warm and cold ends would flatten the minima
+_SHARED_CHANGE = (-0.09, 0.12)
 
 
 def _curve(ax: Axes, rows: pd.DataFrame, column: str, label: str, look: dict[str, Any]) -> None:
@@ -57,22 +60,27 @@ def _finish(ax: Axes, title: str, y_label: str) -> None:
 
 
 def changes(curves: pd.DataFrame, panels: Mapping[str, Sequence[str]]) -> Figure:
-    """A panel for each group of set-ups, with the change in the test NLL from λ = 1."""
-    columns = min(2, len(panels))
+    """A panel for each group of set-ups and each tempering: the test NLL's change from λ = 1."""
+    cells = list(product(curves["tempering"].unique(), panels))
+    columns = min(2, len(cells))
     figure, axes = style.panels(
-        math.ceil(len(panels) / 2), columns, width=3.75 * columns + 0.5, height=3.6
+        math.ceil(len(cells) / 2), columns, width=3.75 * columns + 0.5, height=3.6
     )
-    for spare in axes.flat[len(panels) :]:
+    for spare in axes.flat[len(cells) :]:
         spare.remove()
-    for ax, (title, studies) in zip(axes.flat, panels.items(), strict=False):
-        for study, look in zip(studies, _LOOKS, strict=False):
-            rows = curves[(curves["study"] == study) & (curves["lam"] >= 0.1)]
+    for ax, (tempering, title) in zip(axes.flat, cells, strict=False):
+        shown = curves[(curves["tempering"] == tempering) & (curves["lam"] >= 0.1)]
+        for study, look in zip(panels[title], _LOOKS, strict=False):
+            rows = shown[shown["study"] == study]
             if len(rows):
                 _curve(ax, rows, "change", TITLES[study], look)
                 band = (rows["change"] + sign * rows["margin"] for sign in (-1, 1))
                 ax.fill_between(rows["lam"], *band, color=look["color"], alpha=0.12, linewidth=0)
         low, high = ax.dataLim.intervaly
         ax.set_ylim(min(1.1 * low, -0.02), min(high, max(_HIGHEST_CHANGE, -low)))
+        if len(cells) > len(panels):  # The two temperings share their axes, to be compared by eye.
+            ax.set(xlim=(0.09, 11), ylim=_SHARED_CHANGE)
+            title = f"{title}: {_TEMPERED[tempering]}"
         _finish(ax, title, "test NLL, less that at λ = 1")
         # The curves cross every corner of a panel, so its legend goes underneath.
         ax.legend(

@@ -29,7 +29,9 @@ def files(pattern):
 
 def test_causes_quotes_its_files():
     numbers = quoted(causes, on_causes)
-    nll = files("causes/*/*/chains.csv").groupby(["study", "lam"]).nll.mean()
+    means = files("causes/*/*/chains.csv").groupby(["tempering", "study", "lam"]).nll.mean()
+    nll, whole = means["likelihood"], means["posterior"]
+    assert numbers["whole_curated"] == pytest.approx(whole["curated", 1] - whole["curated", 10])
     assert numbers["shift_harm"] == pytest.approx(nll["mnist_augmented", 1] - nll["mnist", 1])
     assert numbers["mnist_at_3"] == pytest.approx(nll["mnist", 1] - nll["mnist", 3])
 

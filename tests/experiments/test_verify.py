@@ -70,10 +70,10 @@ def digits(stages):
 def test_the_shipped_results_are_reproduced(capsys, tmp_path):
     assert main(["verify"]) == 0
     *units, last = capsys.readouterr().out.splitlines()
-    assert len(units) == 25
+    assert len(units) == 27
     assert all(line.startswith("reproduced") for line in units)
     assert "abalone, seed 0" in units[0] and "digits, seed 0" in units[-1]
-    assert last.startswith("No difference beyond the tolerances in 25 units.")
+    assert last.startswith("No difference beyond the tolerances in 27 units.")
     assert not (tmp_path / "cache").exists()
 
 

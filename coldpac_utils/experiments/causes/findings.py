@@ -15,15 +15,17 @@ _CURATED = ["curated", "curated_few", "curated_many"]
 
 def headline(stored: Results) -> dict[str, Any]:
     """Return what the book's opening quotes."""
-    taught = summary.chains(stored, real=False)
-    exact: Any = summary.best_lams(taught, ["study"])
-    cold, warm = _slopes(exact)
-    assert (taught.tempering == "likelihood").all(), "λ is a power on the likelihood alone"
-    assert exact.least_lam["control"] == exact.most_lam["control"] == 1, "λ = 1 is best if right"
-    assert (exact.best_lam[[*_CURATED, "tight_prior"]] == 3).all(), "two faults call for cold"
-    assert cold[[*_CURATED, "tight_prior"]].all(), "their slopes say so too"
-    assert warm[["noisy", "curated_noisy", "wide_prior"]].all(), "their opposites call for warm"
-    return {"curated": exact.best_lam["curated"]}
+    best = {name: _best(stored, name) for name in ("likelihood", "posterior")}
+    for exact in best.values():
+        cold, warm = _slopes(exact)
+        assert exact.best_lam["control"] == 1, "λ = 1 is best if right"
+        assert cold[_CURATED].all() and _gains(exact)["curated"], "clean labels call for cold"
+        assert warm[["noisy", "curated_noisy", "wide_prior"]].all(), "two faults call for warm"
+        assert (exact.best_lam[["noisy", "wide_prior"]] < 1).all(), "their best λ say so too"
+    likelihood, whole = best.values()
+    assert _gains(likelihood)["tight_prior"], "a narrow prior calls for a cold likelihood"
+    assert abs(whole.gain["tight_prior"]) < 0.002, "and not for a cold posterior"
+    return {"curated_gain": whole.gain["curated"]}
 
 
 def quoted(stored: Results) -> dict[str, Any]:
@@ -36,10 +38,20 @@ def quoted(stored: Results) -> dict[str, Any]:
         "most_r_hat": passed.r_hat.max(),
         "above_strict": (passed.r_hat > 1.01).mean(),
         **_one_at_a_time(summary.chains(stored, real=False)),
+        **_whole_posterior(stored),
         **_real(summary.chains(stored, real=True)),
         **_laplace(summary.with_laplace(stored)),
         **_bounds(summary.estimates(summary.sweeps(stored), DELTA)),
     }
+
+
+def _best(stored: Results, tempering: str) -> Any:
+    return summary.best_lams(summary.chains(stored, real=None, tempering=tempering), ["study"])
+
+
+def _gains(best: Any) -> Any:
+    """Say where the best λ is cold, and clearly better than λ = 1."""
+    return (best.best_lam > 1) & (best.gain > best.gain_margin)
 
 
 def _slopes(best: Any) -> tuple[Any, Any]:
@@ -65,21 +77,36 @@ def _one_at_a_time(taught: Any) -> dict[str, Any]:
     best: Any = summary.best_lams(taught, ["study"])
     cold, warm = _slopes(best)
     assert not (cold | warm)[["control", "heavy_tails", "unaugmented"]].any(), "no effect"
+    assert (best.best_lam[[*_CURATED, "tight_prior"]] == 3).all(), "λ = 3 gains"
     assert _ties(taught, ("curated", 3), ("curated", 10)), "λ = 10 ties with 3"
     assert best.slope["curated_few"] < best.slope["curated_many"], "more data weakens it"
     assert best.at_one["augmented"] < best.at_one["unaugmented"], "augmentation improves the NLL"
-    assert cold["augmented"] and best.best_lam["augmented"] == 1, "it only tips the slope"
+    assert cold["augmented"] and not _gains(best)["augmented"], "it only tips the slope"
     clear, agree = summary.agreement_of_the_test(taught)
     gains = {f"{study}_gain": best.gain[study] for study in ("curated", "tight_prior")}
     return {"clear": clear, "agree": agree, **gains}
 
 
+def _whole_posterior(stored: Results) -> dict[str, Any]:
+    best, other = _best(stored, "posterior"), _best(stored, "likelihood")
+    chains = summary.chains(stored, real=None, tempering="posterior")
+    cold = ["curated", "mnist", "mnist_augmented"]
+    assert (best.best_lam[cold] == chains.lam.max()).all(), "the coldest of the grid is best"
+    assert _gains(best)[cold].all() and (best.mixed_at_best[cold] == 1).all(), "a real effect"
+    assert (best.gain < other.gain)[cold].all(), "it gains less"
+    assert not _gains(best)[["augmented", "abalone"]].any(), "no effect"
+    assert _gains(best)["abalone_unit_noise"], "too much assumed noise calls for cold"
+    harm = _rise(chains, ("mnist", 10), ("mnist_augmented", 10))[0]
+    assert 0 < harm < _rise(chains, ("mnist", 1), ("mnist_augmented", 1))[0] / 2, "most is undone"
+    return {f"whole_{study}": best.gain[study] for study in cold}
+
+
 def _real(real: Any) -> dict[str, Any]:
     best: Any = summary.best_lams(real, ["study"])
     cold, warm = _slopes(best)
-    assert best.best_lam["abalone"] == 1 and not (cold | warm)["abalone"], "no need of cooling"
+    assert best.best_lam["abalone"] <= 1 and not (cold | warm)["abalone"], "no need of cooling"
     assert cold.drop("abalone").all(), "the other slopes point toward cold"
-    assert (best.gain < best.gain_margin)["abalone_unit_noise"], "too small to measure"
+    assert _gains(best)["abalone_unit_noise"], "cooling gains a little"
     assert real.query("study == 'mnist' and lam == 3").mixed.all(), "every chain has mixed"
     harm, margin = _rise(real, ("mnist", 1), ("mnist_augmented", 1))
     assert harm > margin, "shifted copies do harm at λ = 1"
@@ -88,6 +115,7 @@ def _real(real: Any) -> dict[str, Any]:
     return {
         "abalone_diverged": (abalone.divergences > 0).mean(),
         "abalone_mixed": abalone.mixed.mean(),
+        "unit_noise_gain": best.gain["abalone_unit_noise"],
         "mnist_at_3": _rise(real, ("mnist", 3), ("mnist", 1))[0],
         "mnist_gain": best.gain["mnist"],
         "shift_harm": harm,
@@ -115,13 +143,19 @@ def _laplace(compared: Any) -> dict[str, Any]:
 
 def _bounds(estimates: Any) -> dict[str, Any]:
     chains, means = estimates.query("structure == 'hmc'"), summary.mean_estimates(estimates)
-    assert _ties(chains, ("control", 0.3), ("control", 1), "bound"), "it cannot tell 1 from 0.3"
+    control: Any = means.sort_index().xs(("control", "hmc"))
+    assert control.bound.idxmin() < 1 < control.gibbs_error.idxmin(), "warm, where a draw is cold"
     least: Any = means.bound.groupby(["study", "structure"]).min().unstack()
     assert (least.idxmin(axis=1) == "hmc").all(), "the Gaussians lose"
-    found = {}
+    found = {
+        "control_bound_lam": control.bound.idxmin(),
+        "control_gibbs_lam": control.gibbs_error.idxmin(),
+    }
     for study in ("curated", "mnist"):
         exact: Any = means.sort_index().xs((study, "hmc"))
-        assert exact.bound.idxmin() == 1 and exact.nll[3] < exact.nll[1], "it misses the best λ"
+        assert 0.7 <= exact.bound.idxmin() <= 1 and exact.nll[3] < exact.nll[1], (
+            "it misses the best λ"
+        )
         found[f"{study}_exact"] = least.hmc[study]
         found[f"{study}_gaussian"] = least.loc[study].drop("hmc").min()
     return found

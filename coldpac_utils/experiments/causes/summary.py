@@ -16,24 +16,36 @@ _RESAMPLES = 1_000
 _WARMEST_RUNG = 0.03  # A ladder that starts colder than this misses too much of the KL.
 
 
-def sweeps(results: Results) -> pd.DataFrame:
-    """Return the chains' rows and any Laplace posteriors', told apart by `structure`."""
-    parts = [results["chains"].assign(structure=EXACT, predictive="sampled")]
-    if any(entry.unit.stage == "laplace" for entry in results.entries):
-        parts.append(results["laplace"].assign(mixed=True))
-    return pd.concat(parts, ignore_index=True).astype({"mixed": bool})
+def sweeps(results: Results, tempering: str | None = None) -> pd.DataFrame:
+    """Return the chains' rows and any Laplace posteriors', told apart by `structure`.
+
+    They are of one tempering: by default the likelihood's, unless the run has only the other.
+    """
+    sampled = results["chains"].assign(structure=EXACT, predictive="sampled")
+    first = sampled.tempering.iloc[0]
+    # The set-ups keep their order, and each one's λ rise, as its ladder needs.
+    parts = [rows.sort_values("lam") for _, rows in sampled.groupby("study", sort=False)]
+    if "laplace" in results:
+        parts.append(results["laplace"].assign(mixed=True, tempering=first))
+    rows = pd.concat(parts, ignore_index=True).astype({"mixed": bool})
+    return rows[rows.tempering == (tempering or first)]
 
 
-def chains(results: Results, *, real: bool) -> pd.DataFrame:
-    """Return the exact posteriors' sweeps, on real data or on a teacher's."""
-    rows = sweeps(results)
-    return rows[(rows.structure == EXACT) & (rows.study.isin(REAL) == real)]
+def chains(results: Results, *, real: bool | None, tempering: str | None = None) -> pd.DataFrame:
+    """Return the exact posteriors' sweeps: on real data, on a teacher's, or on both."""
+    rows = sweeps(results, tempering).query("structure == @EXACT")
+    return rows if real is None else rows[rows.study.isin(REAL) == real]
+
+
+def both_temperings(results: Results) -> pd.DataFrame:
+    """Return the exact posteriors' `mean_curves`, under each tempering that the run has."""
+    return mean_curves(results["chains"], ["tempering", "study"])
 
 
 def with_laplace(results: Results) -> pd.DataFrame:
-    """Return all the sweeps of the set-ups that have Laplace posteriors too."""
-    rows = sweeps(results)
-    return rows[rows.study.isin(results["laplace"].study)]
+    """Return all the sweeps of the set-ups that have Laplace posteriors too, on their one grid."""
+    rows, laplace = sweeps(results), results["laplace"]
+    return rows[rows.study.isin(laplace.study) & rows.lam.isin(laplace.lam)]
 
 
 def half_width(values: pd.Series | pd.DataFrame) -> float | pd.Series:

@@ -6,6 +6,10 @@ from coldpac_utils.experiments.causes import summary
 from coldpac_utils.experiments.verdicts import span
 from coldpac_utils.plots.causes import METHODS, TITLES
 
+HEADLINE = {
+    "The labels": ["control", "curated", "noisy"],
+    "The prior": ["control", "tight_prior", "wide_prior"],
+}
 _PANELS = {
     "The labels": ["control", "curated", "curated_noisy", "noisy"],
     "The prior": ["control", "tight_prior", "wide_prior", "heavy_tails"],
@@ -35,6 +39,16 @@ def best_lams(chains: pd.DataFrame) -> pd.DataFrame:
             "mixed": f"{mixed:.0%}{_cross(best)}",
         }
     return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def by_tempering(chains: pd.DataFrame) -> pd.DataFrame:
+    """Return each set-up's best λ and its gain, with the temperings side by side."""
+    names = {"likelihood": "likelihood", "posterior": "whole posterior"}
+    parts = {
+        names[str(tempering)]: best_lams(rows)[["best λ", "gain"]]
+        for tempering, rows in chains.groupby("tempering")
+    }
+    return pd.concat(parts, axis=1)
 
 
 def gains(sweeps: pd.DataFrame) -> pd.DataFrame:

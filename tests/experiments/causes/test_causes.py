@@ -77,6 +77,18 @@ def test_a_ladder_of_chains_gives_a_linear_models_kl():
     np.testing.assert_allclose(found, exact, rtol=0.06, atol=0.02)
 
 
+def test_the_two_temperings_are_never_pooled():
+    stored = causes.stored_results()
+    likelihood, whole = (
+        summary.chains(stored, real=None, tempering=t) for t in (None, "posterior")
+    )
+    assert set(likelihood.tempering) == {"likelihood"} and set(whole.tempering) == {"posterior"}
+    assert len(likelihood) + len(whole) == len(stored["chains"])
+    assert likelihood.groupby(["study", "task"]).lam.is_monotonic_increasing.all()
+    row = tables.by_tempering(stored["chains"]).loc["narrow prior"]
+    assert (row["likelihood", "best λ"], row["whole posterior", "best λ"][0]) == ("3", "1")
+
+
 def test_the_tables_of_two_tasks_worked_by_hand():
     rows = pd.DataFrame(
         {"task": [0, 0, 1, 1], "lam": [1.0, 3.0] * 2, "nll": [0.5, 0.4, 0.7, 0.5]}
