@@ -19,6 +19,7 @@ class Scale:
         step: As `sgmcmc` takes it. Ours is the same at every λ, so that all go at one pace.
         members, sgd_epochs: Of the deep ensemble. Its first member is the SGD baseline, and the
             centre of the Laplace posteriors.
+        laplace_draws: About as many as half a chain has, since more draws lower an average's NLL.
     """
 
     dataset: str
@@ -58,13 +59,13 @@ DIGITS = Scale(
 # training NLL higher, although both thermometers still read 1.
 SMALL = Scale(
     "cifar10", "five_layers", train=5000, test=3000, prior_var="he", cure=10, batch_size=125,
-    epochs=750, cycle=15, window=150, step=0.03, members=5, sgd_epochs=100, laplace_draws=100,
+    epochs=750, cycle=15, window=150, step=0.03, members=3, sgd_epochs=100, laplace_draws=24,
 )
 # The prior, batch, cycle and step of Wenzel et al. (2020), for twice their 750 epochs. Their prior
 # is far wider than He's, so the cure is a narrower one.
 RESNET = Scale(
     "cifar10", "resnet20", train=50_000, test=10_000, prior_var=1.0, cure=0.01, batch_size=128,
-    epochs=1500, cycle=50, window=150, step=0.1, members=5, sgd_epochs=200, laplace_draws=100,
+    epochs=1500, cycle=50, window=150, step=0.1, members=5, sgd_epochs=200, laplace_draws=16,
 )
 # fmt: on
 
