@@ -9,6 +9,17 @@ from matplotlib.ticker import PercentFormatter
 from coldpac_utils.plots import style
 from coldpac_utils.plots.seeds import SECOND_BASELINE, log_axis, with_legend
 
+_KINDS = {
+    "augmented": "augmented",
+    "plain": "not augmented",
+    "likelihood": "likelihood tempered",
+    "cure": "another prior",
+}
+TITLES = {
+    f"{prefix}_{kind}": f"{network}, {title}"
+    for prefix, network in {"small": "Five layers", "resnet": "ResNet-20"}.items()
+    for kind, title in _KINDS.items()
+}
 _WARM, _COLD = (style.VERMILION, style.ORANGE), (style.SKY, style.BLUE, style.GREEN, style.PURPLE)
 _METHOD_LOOKS: dict[str, dict[str, Any]] = {
     "chains": {"color": "black", "marker": "o", "markersize": 4},
@@ -37,8 +48,9 @@ def _colours(lams: list[float]) -> dict[float, str]:
 
 
 def against_epochs(windows: pd.DataFrame, cycles: pd.DataFrame) -> Figure:
-    """Each chain's test scores, and its training NLL, which shows best whether it has settled."""
-    figure, axes = style.panels(1, 3, height=3.4, sharex=True)
+    """A row for each set-up. The training NLL shows best whether a chain has settled."""
+    studies = windows["study"].unique()
+    figure, axes = style.panels(len(studies), 3, height=2.7 + 0.7 / len(studies), sharex=True)
     colours = _colours(sorted(windows["lam"].unique()))
     middles = windows.assign(epoch=(windows["from_epoch"] + windows["to_epoch"]) / 2)
     panels = [
@@ -46,14 +58,16 @@ def against_epochs(windows: pd.DataFrame, cycles: pd.DataFrame) -> Figure:
         (middles, "error", "Test error"),
         (cycles, "train_nll", "Training NLL of one draw"),
     ]
-    for ax, (table, column, title) in zip(axes[0], panels, strict=True):
-        for (lam, start), rows in table.groupby(["lam", "start"]):
-            means, name = rows.groupby("epoch")[column].mean(), chain_name(lam, start)  # type: ignore[arg-type]
-            dash = "--" if start == "cold" else "-"
-            ax.plot(means, dash, color=colours[lam], linewidth=1.3, label=name)  # type: ignore[index]
-        ax.set_title(title, fontsize="medium")
-        ax.set(xlabel="epoch", xlim=(0, cycles["epoch"].max()))
-    axes[0, 1].yaxis.set_major_formatter(PercentFormatter(1))
+    for study, row in zip(studies, axes, strict=True):
+        for ax, (table, column, title) in zip(row, panels, strict=True):
+            for (lam, start), rows in table[table["study"] == study].groupby(["lam", "start"]):
+                means, name = rows.groupby("epoch")[column].mean(), chain_name(lam, start)  # type: ignore[arg-type]
+                dash = "--" if start == "cold" else "-"
+                ax.plot(means, dash, color=colours[lam], linewidth=1.3, label=name)  # type: ignore[index]
+            set_up = f"{TITLES.get(study, study)}\n" * (len(studies) > 1)
+            ax.set_title(set_up + title, fontsize="medium")
+            ax.set(xlabel="epoch", xlim=(0, cycles["epoch"].max()))
+        row[1].yaxis.set_major_formatter(PercentFormatter(1))
     return with_legend(figure, 3)
 
 

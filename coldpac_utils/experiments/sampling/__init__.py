@@ -7,8 +7,9 @@ from typing import Any
 from coldpac_utils.experiments.own import STUDY_NAME, Own
 from coldpac_utils.experiments.sampling import protocol
 from coldpac_utils.experiments.sampling.protocol import COLD, PROFILES, SET_UPS, SetUp
-from coldpac_utils.runs import Stage, Study, Unit, deferred
+from coldpac_utils.runs import Results, Stage, Study, Unit, deferred
 from coldpac_utils.runs.comparison import Agreement
+from coldpac_utils.runs.executors import is_shipped, read_shipped, recompute_requested
 
 STAGES = {
     name: Stage(
@@ -51,9 +52,22 @@ def _units_of(study: str, set_up: SetUp, seed: int) -> list[Unit]:
 def units(
     profile: str = "cpu", datasets: Sequence[str] | None = None, seeds: Sequence[int] | None = None
 ) -> list[Unit]:
-    """Return the units of a profile's set-ups, or of those that `datasets` names."""
-    studies = datasets or PROFILES[profile]
-    return _listed({study: SET_UPS[study] for study in studies}, seeds)
+    """Return the units of a profile's set-ups, or of those that `datasets` names.
+
+    With nothing chosen, `cpu` means what the book ships, so that a build never starts a chain.
+    """
+    if profile == "cpu" and not (datasets or seeds or recompute_requested()):
+        return _stored_units()
+    return _listed({study: SET_UPS[study] for study in datasets or PROFILES[profile]}, seeds)
+
+
+def _stored_units() -> list[Unit]:
+    return list(filter(is_shipped, units("cpu", PROFILES["cpu"])))
+
+
+def stored_results() -> Results:
+    """Read the run that comes with the book. Unlike `run`, this never computes anything."""
+    return read_shipped(_stored_units())
 
 
 def _listed(set_ups: Mapping[str, SetUp], seeds: Sequence[int] | None) -> list[Unit]:
@@ -80,7 +94,7 @@ def own_units(own: Own, chosen: Mapping[str, Any]) -> list[Unit]:
         prior_var=_one_prior(chosen["prior_vars"]),
         batch_size=min(scale.batch_size, train // protocol.FEWEST_STEPS),
         step=None,
-        **_lengths(scale, chosen["epochs"]),
+        **_lengths(chosen["epochs"], scale.cycle),
     )
     lams = sorted({COLD, *(chosen["lams"] or ([1.0] if quick else protocol.LAMS))})
     set_up = SetUp(scale, tuple(lams), bool(chosen["augment"]), chosen["tempering"] or "posterior")
@@ -93,7 +107,7 @@ def _one_prior(prior_vars: list[float] | None) -> float | str:
     return prior_vars[0] if prior_vars else "he"
 
 
-def _lengths(scale: protocol.Scale, epochs: int | None) -> dict[str, Any]:
+def _lengths(epochs: int | None, longest_cycle: int) -> dict[str, Any]:
     """A chain of the reader's length has about 60 cycles in six windows, if it has room."""
     if epochs is None:
         return {}
@@ -102,13 +116,21 @@ def _lengths(scale: protocol.Scale, epochs: int | None) -> dict[str, Any]:
             f"epochs must be at least {4 * protocol.SHORTEST_CYCLE}, so that half a chain can be "
             "compared with the whole."
         )
-    cycle = min(max(epochs // 60, protocol.SHORTEST_CYCLE), scale.cycle)
+    cycle = min(max(epochs // 60, protocol.SHORTEST_CYCLE), longest_cycle)
     return {"epochs": epochs, "cycle": cycle, "window": max(2, epochs // cycle // 6) * cycle}
+
+
+def _epochs(unit: Unit, epochs: int) -> dict | None:
+    return _lengths(epochs, unit.config["cycle"]) if unit.stage == "chain" else None
+
+
+def _prior_vars(unit: Unit, prior_vars: list[float]) -> dict | None:
+    return {"prior_var": _one_prior(prior_vars)} if "prior_var" in unit.config else None
 
 
 def shipped_units() -> list[Unit]:
     """Return all that belongs in book/results. Choose among them with ``ship --datasets``."""
-    return [unit for profile in PROFILES for unit in units(profile)]
+    return [unit for profile, studies in PROFILES.items() for unit in units(profile, studies)]
 
 
 STUDY = Study(
@@ -118,6 +140,7 @@ STUDY = Study(
     cheap_dataset="digits",
     shipped_units=shipped_units,
     profiles=tuple(PROFILES),
+    settings={"epochs": _epochs, "prior_vars": _prior_vars},
     own_units=own_units,
     own_settings=("lams", "prior_vars", "epochs", "tempering"),
     agreement=Agreement(

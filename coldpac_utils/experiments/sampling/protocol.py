@@ -6,6 +6,13 @@ COLD = 10.0  # The second chain at λ = 1 starts where the chain at this λ ende
 LAMS = (0.3, 1.0, 3.0, COLD, 30.0)
 SHORTEST_CYCLE, FEWEST_STEPS = 5, 10  # These give a cycle the 50 steps that `sgmcmc` needs.
 
+# Test errors on all of CIFAR-10, at λ = 1 and at the best cold λ, from each paper's stored results.
+PUBLISHED = {
+    "Wenzel et al., augmented": (0.127, 0.086),
+    "Kapoor et al., augmented": (0.121, 0.064),
+    "Kapoor et al., not augmented": (0.158, 0.150),
+}
+
 
 @dataclass(frozen=True)
 class Scale:

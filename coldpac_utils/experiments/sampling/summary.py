@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from coldpac_utils.experiments.sampling.protocol import COLD
+from coldpac_utils.experiments.sampling.protocol import COLD, PUBLISHED, RESNET
 from coldpac_utils.plots.sampling import chain_name
 from coldpac_utils.runs.results import Results
 
@@ -20,6 +20,21 @@ def scope(results: Results) -> str:
         f"{config['cycle']}, scored on {config['test']:,}. λ tempers the {config['tempering']}, "
         f"and the prior's variance is {prior}."
     )
+
+
+def reductions(results: Results) -> list[str]:
+    """List the ways in which a run falls short of sampling ResNet-20 on all of CIFAR-10."""
+    chains = results.where(stage="chain").entries
+    small = (e.unit for e in chains if e.unit.config["network"] != RESNET.network)
+    return sorted(
+        {f"a small network on {u.config['train']:,} images of {u.dataset}" for u in small}
+    )
+
+
+def paired(results: Results) -> Results:
+    """Keep the set-ups with both chains at λ = 1, which alone can show an effect."""
+    studies = {entry.unit.study for entry in results.entries if entry.unit.stage == "pair"}
+    return Results(tuple(entry for entry in results.entries if entry.unit.study in studies))
 
 
 def windows(results: Results) -> pd.DataFrame:
@@ -49,33 +64,53 @@ def gaps(results: Results) -> pd.DataFrame:
     return nll.assign(gap=gap, margin=2 * np.hypot(warm_se, se.cold))
 
 
+def second_halves(results: Results) -> pd.DataFrame:
+    """Return each chain's test scores, from the draws of its second half."""
+    runs = results["spans"].query("span == 'run'")
+    return runs[runs.to_epoch == runs.groupby("study").to_epoch.transform("max")]
+
+
 def checks(results: Results) -> pd.DataFrame:
-    """Return each chain's diagnostics, and R-hat on the test predictions of the two at λ = 1."""
-    chains = results["diagnostics"].sort_values(["lam", "start"], ascending=[True, False])
-    chains = chains.assign(chain=list(map(chain_name, chains.lam, chains.start)))
-    pair = results["pair"].assign(chain="both at λ = 1")
-    pair["verdict"] = pair.mixed.map({True: "mixed", False: "not converged"})
-    rows = pd.concat([chains, pair]).sort_values("seed", kind="stable")
-    return rows.assign(seed=rows.seed.map("seed {}".format)).set_index(["seed", "chain"])
+    """Return each chain's scores and diagnostics, and those of the two at λ = 1 together.
+
+    The R-hat of the two is that of their test predictions.
+    """
+    which = ["study", "seed", "lam", "start"]
+    chains = second_halves(results)[which + _SCORES].merge(results["diagnostics"], on=which)
+    chains = chains.sort_values(["lam", "start"], ascending=[True, False])
+    parts = [chains.assign(chain=list(map(chain_name, chains.lam, chains.start)))]
+    if "pair" in results:
+        verdict = results["pair"].mixed.map({True: "mixed", False: "not converged"})
+        parts.append(results["pair"].assign(chain="both at λ = 1", verdict=verdict))
+    rows = pd.concat(parts).sort_values(["study", "seed"], kind="stable")
+    return rows.assign(seed=rows.seed.map("seed {}".format)).set_index(["study", "seed", "chain"])
+
+
+def beside_published(results: Results) -> pd.DataFrame:
+    """Return the test error at λ = 1, of the better chain there, and that of the cold chain."""
+    errors = second_halves(paired(results)).groupby(["study", "lam", "start"]).error.mean()
+    ours = errors.groupby(["study", "lam"]).min().unstack()[[1.0, COLD]]
+    theirs = pd.DataFrame(PUBLISHED, index=ours.columns).T
+    return pd.concat([ours, theirs]).set_axis(["warm", "cold"], axis=1)
 
 
 def methods(results: Results) -> pd.DataFrame:
-    """Return the test scores of each `method` at each λ, as means over seeds.
+    """Return the test scores of each `method` at each λ, as means over seeds, for one set-up.
 
-    A chain is scored on its second half. SGD and the ensemble have no λ, and repeat at each.
+    That is the first with Laplace posteriors. SGD and the ensemble have no λ, and repeat at each.
     """
-    spans, laplace = results["spans"].query("span == 'run'"), results["laplace"]
-    chains = spans[spans.to_epoch == spans.to_epoch.max()]
+    study = results["laplace"].study.iloc[0]
+    results = Results(tuple(entry for entry in results.entries if entry.unit.study == study))
     tempering = results.where(stage="chain").entries[0].unit.config["tempering"]
-    laplace = laplace[laplace.tempering == tempering]
+    laplace = results["laplace"][results["laplace"].tempering == tempering]
     trained = {"SGD": results["sgd"], "deep ensemble": results["ensemble"]}
     parts = [
-        chains.assign(method="chains"),
+        second_halves(results).assign(method="chains"),
         laplace.assign(method="Laplace, " + laplace.predictive),
         *(
             rows.assign(method=name, lam=lam)
             for name, rows in trained.items()
-            for lam in chains.lam.unique()
+            for lam in laplace.lam.unique()
         ),
     ]
     means = pd.concat(parts).groupby(["method", "lam"], sort=False)[_SCORES].mean()

@@ -11,7 +11,7 @@ from coldpac_utils.runs.units import Context, Output
 
 
 def test_the_cpu_profile_has_the_chains_of_the_protocol():
-    chains = [unit for unit in sampling.units("cpu") if unit.stage == "chain"]
+    chains = [unit for unit in sampling.units("cpu", seeds=[0]) if unit.stage == "chain"]
     found = sorted((c.config["study"], c.config["lam"], len(c.needs)) for c in chains)
     assert found == [
         *(
