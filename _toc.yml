@@ -14,6 +14,7 @@ parts:
       - file: book/regression
       - file: book/classification
       - file: book/causes
+      - file: book/sampling
       - file: book/mean_field
       - file: book/tight
       - file: book/pretrained

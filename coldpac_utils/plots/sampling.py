@@ -67,7 +67,7 @@ def against_epochs(windows: pd.DataFrame, cycles: pd.DataFrame) -> Figure:
             set_up = f"{TITLES.get(study, study)}\n" * (len(studies) > 1)
             ax.set_title(set_up + title, fontsize="medium")
             ax.set(xlabel="epoch", xlim=(0, cycles["epoch"].max()))
-        row[1].yaxis.set_major_formatter(PercentFormatter(1))
+        row[1].yaxis.set_major_formatter(PercentFormatter(1, 0))
     return with_legend(figure, 3)
 
 
@@ -84,5 +84,5 @@ def against_lam(methods: pd.DataFrame) -> Figure:
         ax.set_title(f"Test {title}", fontsize="medium")
     if methods["nll"].max() > 4 * methods["nll"].min():  # A warm Gaussian would flatten the rest.
         log_axis(axes[0, 0])
-    axes[0, 1].yaxis.set_major_formatter(PercentFormatter(1))
+    axes[0, 1].yaxis.set_major_formatter(PercentFormatter(1, 0))
     return with_legend(figure, 3)

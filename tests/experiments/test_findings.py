@@ -6,11 +6,12 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from coldpac_utils.experiments import causes, classification, mean_field, regression
+from coldpac_utils.experiments import causes, classification, mean_field, regression, sampling
 from coldpac_utils.experiments.causes import findings as on_causes
 from coldpac_utils.experiments.classification import findings as on_images
 from coldpac_utils.experiments.mean_field import findings as on_families
 from coldpac_utils.experiments.regression import findings as on_tables
+from coldpac_utils.experiments.sampling import findings as on_chains
 from coldpac_utils.files import book_root, shipped_folder
 from coldpac_utils.runs import Results
 
@@ -36,6 +37,14 @@ def test_causes_quotes_its_files():
     assert numbers["mnist_at_3"] == pytest.approx(nll["mnist", 1] - nll["mnist", 3])
 
 
+def test_sampling_quotes_its_files():
+    numbers = quoted(sampling, on_chains)
+    runs = files("sampling/cifar10/*/spans.csv").query("span == 'run' and to_epoch == 750")
+    least = runs.groupby("lam")[["nll", "error"]].min()
+    assert numbers["gap"] == pytest.approx(least.nll[1] - least.nll[10])
+    assert [numbers["warm_error"], numbers["cold_error"]] == least.error.tolist()
+
+
 def test_classification_quotes_its_files():
     numbers = quoted(classification, on_images)
     test = files("classification/cifar10/*/linearised.csv").query("split == 'test'")
@@ -59,6 +68,13 @@ def test_mean_field_quotes_its_files():
     ("study", "findings", "table", "change", "sentence"),
     [
         (causes, on_causes, "chains", "nll = -nll", "λ = 1 is best"),
+        (
+            sampling,
+            on_chains,
+            "spans",
+            "nll = nll + (lam == 1) * 99 / to_epoch",
+            "twice the length",
+        ),
         (classification, on_images, "linearised", "nll = lam", "cooling still helps"),
         (regression, on_tables, "networks", "map_test_mse = 1e-9", "lose to the mean"),
         (mean_field, on_families, "quadratic", "quadratic = 2 * loss", "falls below the loss"),

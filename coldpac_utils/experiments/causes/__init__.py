@@ -30,7 +30,11 @@ def units(
             set_up = SET_UPS[study]
             config = {"study": study, **asdict(set_up), "tasks": set_up.tasks * scale.more_tasks}
             config["lams"] = LADDER if set_up.laplace else LAMS
-            grids = [{}, {"lams": NEAR_ONE}, {"lams": WHOLE_LAMS, "tempering": "posterior"}]
+            grids: list[dict] = [
+                {},
+                {"lams": NEAR_ONE},
+                {"lams": WHOLE_LAMS, "tempering": "posterior"},
+            ]
             found += [
                 Unit(STUDY, "chains", set_up.dataset, seed, config | sampling | grid)
                 for grid in grids

@@ -59,11 +59,9 @@ def _slopes(best: Any) -> tuple[Any, Any]:
     return best.slope < -best.slope_margin, best.slope > best.slope_margin
 
 
-def _rise(
-    chains: Any, start: tuple[str, float], end: tuple[str, float], metric: str = "nll"
-) -> tuple[float, float]:
-    """Return the mean rise from one set-up and λ to another, paired by task, and its margin."""
-    wide = chains.pivot(index=summary.TASK, columns=["study", "lam"], values=metric)
+def _rise(chains: Any, start: tuple[str, float], end: tuple[str, float]) -> tuple[float, float]:
+    """Return the NLL's mean rise between two (set-up, λ), paired by task, and its margin."""
+    wide = chains.pivot(index=summary.TASK, columns=["study", "lam"], values="nll")
     rise = (wide[end] - wide[start]).dropna()
     return rise.mean(), float(summary.half_width(rise))  # type: ignore[arg-type]
 
@@ -142,7 +140,7 @@ def _laplace(compared: Any) -> dict[str, Any]:
 
 
 def _bounds(estimates: Any) -> dict[str, Any]:
-    chains, means = estimates.query("structure == 'hmc'"), summary.mean_estimates(estimates)
+    means = summary.mean_estimates(estimates)
     control: Any = means.sort_index().xs(("control", "hmc"))
     assert control.bound.idxmin() < 1 < control.gibbs_error.idxmin(), "warm, where a draw is cold"
     least: Any = means.bound.groupby(["study", "structure"]).min().unstack()

@@ -11,7 +11,7 @@ from coldpac_utils.runs import Results
 def reductions(results: Results) -> list[str]:
     configs = {entry.unit.study: entry.unit.config for entry in results.entries}
     return [
-        f"{STUDIES[study]} at {config['pixels']} pixels, with {config['test_images']:,} test images"
+        f"{STUDIES[study]} with {config['test_images']:,} test images"
         for study, config in configs.items()
         if "test_images" in config
     ]
@@ -26,11 +26,10 @@ def numbers(stored: Results, from_scratch: Results) -> dict[str, float | str]:
     """What the text quotes."""
     rows = shown_rows(stored)
     images, many, text = rows.loc["cifar10", "head"], rows.loc["cifar100", "head"], rows.loc["sst2"]
-    configs = {entry.unit.study: entry.unit.config for entry in stored.entries}
     return {
         **{f"single_{study}": bound for study, bound in rows.single_bound[:, "head"].items()},
         **{f"test_{study}": count for study, count in rows.test_rows[:, "head"].items()},
-        **{f"pixels_{study}": configs[study]["pixels"] for study in ("cifar10", "cifar100")},
+        "pixels": protocol.ROUTES["cifar10"]["head"].backbone["pixels"],
         **{f"sst_{route}": bound for route, bound in text.bound.items()},
         "delta": protocol.DELTA,
         "cifar_kl": images.kl,

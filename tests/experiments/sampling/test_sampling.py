@@ -5,8 +5,10 @@ import pytest
 import torch
 
 from coldpac_utils.experiments import sampling
-from coldpac_utils.experiments.sampling import compute, protocol
+from coldpac_utils.experiments.sampling import compute, protocol, summary
+from coldpac_utils.experiments.settings import with_settings
 from coldpac_utils.runs import run
+from coldpac_utils.runs.executors import is_shipped
 from coldpac_utils.runs.units import Context, Output
 
 
@@ -23,6 +25,19 @@ def test_the_cpu_profile_has_the_chains_of_the_protocol():
         *(("small_plain", *rest) for rest in [(1, 0), (1, 1), (10, 0)]),
     ]
     assert all(need.config["lam"] == 10 for unit in chains for need in unit.needs)
+
+
+def test_a_build_starts_no_chain():
+    assert sampling.units("cpu") and all(map(is_shipped, sampling.units("cpu")))
+
+
+def test_a_length_changes_the_chains_alone_and_a_prior_reaches_laplace():
+    before = sampling.units("cpu", ["small_plain"])
+    shorter = with_settings(before, {"epochs": 300})
+    assert {unit.stage for unit in shorter if unit not in before} == {"chain", "pair"}
+    assert [shorter[0].config[name] for name in ("epochs", "cycle", "window")] == [300, 5, 50]
+    wider = with_settings(before, {"prior_vars": [2.0]})
+    assert {unit.stage for unit in wider if unit not in before} == {"chain", "pair", "laplace"}
 
 
 def test_a_run_is_scored_at_its_length_and_at_half_of_it():
@@ -54,6 +69,10 @@ def test_the_gpu_profile_rehearsed_on_the_cpu(folders, tiny_gpu_profile):
         last.query("study == 'resnet_augmented' and lam == 1").nll.mean(), rel=1e-4
     )
     assert results["ensemble"].gibbs_nll[0] == pytest.approx(results["sgd"].nll.mean(), rel=1e-4)
+    # The chapter's tables keep the set-ups apart.
+    assert len(summary.checks(results)) == 6 and len(summary.gaps(summary.paired(results))) == 2
+    chains = summary.methods(results).query("method == 'chains'").set_index("lam").nll
+    assert chains[10] == last.query("study == 'resnet_augmented' and lam == 10").nll.item()
     assert len(results["laplace"]) == 8 and np.isfinite(results["laplace"].nll).all()
 
 
