@@ -22,13 +22,13 @@ def sweeps(results: Results, tempering: str | None = None) -> pd.DataFrame:
     They are of one tempering: by default the likelihood's, unless the run has only the other.
     """
     sampled = results["chains"].assign(structure=EXACT, predictive="sampled")
-    first = sampled.tempering.iloc[0]
+    usual = "likelihood" if (sampled.tempering == "likelihood").any() else "posterior"
     # The set-ups keep their order, and each one's λ rise, as its ladder needs.
     parts = [rows.sort_values("lam") for _, rows in sampled.groupby("study", sort=False)]
     if "laplace" in results:
-        parts.append(results["laplace"].assign(mixed=True, tempering=first))
+        parts.append(results["laplace"].assign(mixed=True, tempering=usual))
     rows = pd.concat(parts, ignore_index=True).astype({"mixed": bool})
-    return rows[rows.tempering == (tempering or first)]
+    return rows[rows.tempering == (tempering or usual)]
 
 
 def chains(results: Results, *, real: bool | None, tempering: str | None = None) -> pd.DataFrame:

@@ -44,10 +44,11 @@ def best_lams(chains: pd.DataFrame) -> pd.DataFrame:
 def by_tempering(chains: pd.DataFrame) -> pd.DataFrame:
     """Return each set-up's best λ and its gain, with the temperings side by side."""
     names = {"likelihood": "likelihood", "posterior": "whole posterior"}
-    parts = {
-        names[str(tempering)]: best_lams(rows)[["best λ", "gain"]]
-        for tempering, rows in chains.groupby("tempering")
-    }
+    parts = {}
+    for tempering, rows in chains.groupby("tempering"):
+        best = best_lams(rows)
+        marked = best.gain + best.mixed.str.partition("%")[2]  # This keeps the ✗.
+        parts[names[str(tempering)]] = best[["best λ"]].assign(gain=marked)
     return pd.concat(parts, axis=1)
 
 

@@ -85,7 +85,9 @@ def test_the_two_temperings_are_never_pooled():
     assert set(likelihood.tempering) == {"likelihood"} and set(whole.tempering) == {"posterior"}
     assert len(likelihood) + len(whole) == len(stored["chains"])
     assert likelihood.groupby(["study", "task"]).lam.is_monotonic_increasing.all()
-    row = tables.by_tempering(stored["chains"]).loc["narrow prior"]
+    table = tables.by_tempering(stored["chains"])
+    row, marks = table.loc["narrow prior"], table.xs("gain", axis=1, level=1).loc["MNIST"]
+    assert marks.str.endswith("✗").tolist() == [True, False]
     assert (row["likelihood", "best λ"], row["whole posterior", "best λ"][0]) == ("3", "1")
 
 
