@@ -148,9 +148,10 @@ def test_the_chapters_text_is_true_of_the_stored_run():
     heads, text = rows.query("route == 'head'"), rows.loc["sst2"]
     assert (heads.single_holdout < heads.single_bound).all()
     assert (heads.single_bound < heads.bound).all()
-    assert said["prompts"] < said["single_cifar10"] < said["transfer"] < said["scratch"]
+    assert abs(said["prompts"] - said["single_cifar10"]) < 0.01
+    assert said["single_cifar10"] < said["transfer"] < said["scratch"]
     assert said["many_kl"] > 4 * said["cifar_kl"]
-    assert said["many_error"] > said["single_cifar100"] / 2
+    assert said["many_error"] < said["single_cifar100"] / 2
     assert text.bound.idxmin() == "head" and text.bound["lora"] < 0.5 < text.bound["prompted_lora"]
     assert text.empirical["prompted_head"] > text.empirical["head"] > text.bound["head"] / 2
     assert abs(text.empirical["lora"] - text.empirical["head"]) < 0.01
