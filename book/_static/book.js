@@ -41,11 +41,13 @@ function fit(table) {
     });
     cell.dataset.label = above.map((heading) => heading.textContent.trim()).filter(Boolean).join(": ");
   }
-  // A heading that spans rows is repeated in each of their blocks.
+  // The headings that span rows are repeated in each of their blocks.
+  const labels = new Map();
   for (const heading of table.querySelectorAll("tbody th[rowspan]")) {
     const first = heading.parentElement.sectionRowIndex;
     for (const row of [...table.tBodies[0].rows].slice(first, first + heading.rowSpan)) {
-      row.dataset.label = heading.textContent;
+      labels.set(row, [...(labels.get(row) ?? []), heading.textContent]);
+      row.dataset.label = labels.get(row).join(", ");
     }
   }
   table.classList.add("stacked");

@@ -39,6 +39,14 @@ CUT_OFF = """() => [...document.querySelectorAll('article :is(table, img, div.ma
 INCOMPLETE = """() => [...document.querySelectorAll('article table')]
     .filter(t => t.matches('.stacked') || t.offsetWidth > t.parentElement.clientWidth)
     .map(t => t.textContent.replace(/\\s+/g, ' ').slice(0, 80))"""
+# On a wider screen the theme slides its sidebars in, and the tables are fitted a frame later.
+SETTLED = """async () => {
+    const frame = () => new Promise(requestAnimationFrame);
+    await frame();
+    const moving = document.getAnimations().filter(each => each instanceof CSSTransition);
+    await Promise.allSettled(moving.map(each => each.finished));
+    for (let count = 0; count < 3; count++) await frame();
+}"""
 # Tries every setting of a figure's controls, and lists those that hide a curve or lack a scale.
 POOR_SETTINGS = """root => {
     const inputs = [...root.querySelectorAll('input, select')];
@@ -134,7 +142,7 @@ def test_a_page_is_whole_offline_and_fits_a_phone(browser, name):
     page.eval_on_selector_all("article details", "all => all.forEach(d => (d.open = true))")
     assert min(map(smallest_text, page.locator("article img").all()), default=10) >= 10
     page.set_viewport_size({"width": 1280, "height": 800})
-    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    page.evaluate(SETTLED)
     assert page.evaluate(INCOMPLETE) == []
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     assert page.evaluate(INCOMPLETE) == []

@@ -17,7 +17,7 @@ def test_each_bar_rises_from_the_error_on_the_sample_to_the_certificate():
     # The caption says how large the KL's part, the third, is beside the others.
     shares = np.reshape([part.get_width() for part in parts], (-1, 4)) / rows[["bound"]].to_numpy()
     is_image, is_vacuous = rows.study.str.startswith("cifar"), rows.route == "prompted_lora"
-    assert shares[is_image, 2] == pytest.approx(0.5, abs=0.05)
+    assert (shares[is_image, 2] > 0.5).all()
     assert (shares[~is_image & ~is_vacuous, 0] > 0.5).all()
     ends = [part.get_x() + part.get_width() for part in parts[3::4]]
     assert ends == pytest.approx(rows.bound.tolist())
