@@ -76,11 +76,12 @@ def changes(curves: pd.DataFrame, panels: Mapping[str, Sequence[str]]) -> Figure
                 _curve(ax, rows, "change", TITLES[study], look)
                 band = (rows["change"] + sign * rows["margin"] for sign in (-1, 1))
                 ax.fill_between(rows["lam"], *band, color=look["color"], alpha=0.12, linewidth=0)
-        low, high = ax.dataLim.intervaly
-        ax.set_ylim(min(1.1 * low, -0.02), min(high, max(_HIGHEST_CHANGE, -low)))
         if len(cells) > len(panels):  # The two temperings share their axes, to be compared by eye.
             ax.set(xlim=(0.09, 11), ylim=_SHARED_CHANGE)
             title = f"{title}: {_TEMPERED[tempering]}"
+        else:
+            low, high = ax.dataLim.intervaly
+            ax.set_ylim(min(1.1 * low, -0.02), min(high, max(_HIGHEST_CHANGE, -low)))
         _finish(ax, title, "test NLL, less that at λ = 1")
         # The curves cross every corner of a panel, so its legend goes underneath.
         ax.legend(

@@ -35,7 +35,7 @@ class Results:
         return any(name in entry.tables for entry in self.entries)
 
     def where(self, **fields: object) -> Self:
-        """Keep the units with this ``dataset``, ``seed`` or ``stage``."""
+        """Keep the units with this ``dataset``, ``study``, ``seed`` or ``stage``."""
         kept = tuple(
             entry
             for entry in self.entries

@@ -15,14 +15,16 @@ _CURATED = ["curated", "curated_few", "curated_many"]
 
 def headline(stored: Results) -> dict[str, Any]:
     """Return what the book's opening quotes."""
-    best = {name: _best(stored, name) for name in ("likelihood", "posterior")}
-    for exact in best.values():
+    return _opening(_best(stored, "likelihood"), _best(stored, "posterior"))
+
+
+def _opening(likelihood: Any, whole: Any) -> dict[str, Any]:
+    for exact in (likelihood, whole):
         cold, warm = _slopes(exact)
         assert exact.best_lam["control"] == 1, "λ = 1 is best if right"
         assert cold[_CURATED].all() and _gains(exact)["curated"], "clean labels call for cold"
         assert warm[["noisy", "curated_noisy", "wide_prior"]].all(), "two faults call for warm"
         assert (exact.best_lam[["noisy", "wide_prior"]] < 1).all(), "their best λ say so too"
-    likelihood, whole = best.values()
     assert _gains(likelihood)["tight_prior"], "a narrow prior calls for a cold likelihood"
     assert abs(whole.gain["tight_prior"]) < 0.002, "and not for a cold posterior"
     return {"curated_gain": whole.gain["curated"]}
@@ -30,7 +32,8 @@ def headline(stored: Results) -> dict[str, Any]:
 
 def quoted(stored: Results) -> dict[str, Any]:
     """Return what the chapter quotes."""
-    headline(stored)  # The chapter makes the opening's claims too.
+    likelihood, whole = _best(stored, "likelihood"), _best(stored, "posterior")
+    _opening(likelihood, whole)  # The chapter makes the opening's claims too.
     config, passed = stored.entries[0].unit.config, stored["chains"].query("mixed")
     return {
         "chains": config["chains"],
@@ -38,7 +41,7 @@ def quoted(stored: Results) -> dict[str, Any]:
         "most_r_hat": passed.r_hat.max(),
         "above_strict": (passed.r_hat > 1.01).mean(),
         **_one_at_a_time(summary.chains(stored, real=False)),
-        **_whole_posterior(stored),
+        **_whole_posterior(stored, whole, likelihood),
         **_real(summary.chains(stored, real=True)),
         **_laplace(summary.with_laplace(stored)),
         **_bounds(summary.estimates(summary.sweeps(stored), DELTA)),
@@ -76,6 +79,7 @@ def _one_at_a_time(taught: Any) -> dict[str, Any]:
     cold, warm = _slopes(best)
     assert not (cold | warm)[["control", "heavy_tails", "unaugmented"]].any(), "no effect"
     assert (best.best_lam[[*_CURATED, "tight_prior"]] == 3).all(), "λ = 3 gains"
+    assert cold["tight_prior"], "the narrow prior's slope points toward cold"
     assert _ties(taught, ("curated", 3), ("curated", 10)), "λ = 10 ties with 3"
     assert best.slope["curated_few"] < best.slope["curated_many"], "more data weakens it"
     assert best.at_one["augmented"] < best.at_one["unaugmented"], "augmentation improves the NLL"
@@ -85,13 +89,12 @@ def _one_at_a_time(taught: Any) -> dict[str, Any]:
     return {"clear": clear, "agree": agree, **gains}
 
 
-def _whole_posterior(stored: Results) -> dict[str, Any]:
-    best, other = _best(stored, "posterior"), _best(stored, "likelihood")
+def _whole_posterior(stored: Results, best: Any, likelihood: Any) -> dict[str, Any]:
     chains = summary.chains(stored, real=None, tempering="posterior")
     cold = ["curated", "mnist", "mnist_augmented"]
     assert (best.best_lam[cold] == chains.lam.max()).all(), "the coldest of the grid is best"
     assert _gains(best)[cold].all() and (best.mixed_at_best[cold] == 1).all(), "a real effect"
-    assert (best.gain < other.gain)[cold].all(), "it gains less"
+    assert (best.gain < likelihood.gain)[cold].all(), "it gains less"
     assert not _gains(best)[["augmented", "abalone"]].any(), "no effect"
     assert _gains(best)["abalone_unit_noise"], "too much assumed noise calls for cold"
     harm = _rise(chains, ("mnist", 10), ("mnist_augmented", 10))[0]

@@ -30,11 +30,10 @@ def best_lams(chains: pd.DataFrame) -> pd.DataFrame:
     """Return each set-up's best λ, its gain, its slope at λ = 1, and the share that mixed."""
     rows = {}
     for study, best in summary.best_lams(chains, ["study"]).iterrows():
-        interval = f" ({span([best.least_lam, best.most_lam], 'g')})"
         mixed = min(best.mixed_at_one, best.mixed_at_best)
         rows[TITLES[str(study)]] = {
-            "best λ": f"{best.best_lam:g}" + interval * bool(best.least_lam < best.most_lam),
-            "gain": f"{best.gain:.3f} ± {best.gain_margin:.3f}" if best.gain else "0",
+            "best λ": _best_lam(best),
+            "gain": _gain(best),
             "slope at λ = 1": f"{best.slope:+.3f} ± {best.slope_margin:.3f}",
             "mixed": f"{mixed:.0%}{_cross(best)}",
         }
@@ -46,9 +45,11 @@ def by_tempering(chains: pd.DataFrame) -> pd.DataFrame:
     names = {"likelihood": "likelihood", "posterior": "whole posterior"}
     parts = {}
     for tempering, rows in chains.groupby("tempering"):
-        best = best_lams(rows)
-        marked = best.gain + best.mixed.str.partition("%")[2]  # This keeps the ✗.
-        parts[names[str(tempering)]] = best[["best λ"]].assign(gain=marked)
+        cells = {
+            TITLES[str(study)]: {"best λ": _best_lam(best), "gain": _gain(best) + _cross(best)}
+            for study, best in summary.best_lams(rows, ["study"]).iterrows()
+        }
+        parts[names[str(tempering)]] = pd.DataFrame.from_dict(cells, orient="index")
     return pd.concat(parts, axis=1)
 
 
@@ -58,6 +59,15 @@ def gains(sweeps: pd.DataFrame) -> pd.DataFrame:
     cells = pd.Series([f"{row.gain:.3f}{_cross(row)}" for _, row in best.iterrows()], best.index)
     table = cells.unstack("study", sort=False).rename(index=METHODS, columns=TITLES)
     return table.rename_axis([None, None]).rename_axis(None, axis=1)
+
+
+def _best_lam(best: pd.Series) -> str:
+    interval = f" ({span([best.least_lam, best.most_lam], 'g')})"
+    return f"{best.best_lam:g}" + interval * bool(best.least_lam < best.most_lam)
+
+
+def _gain(best: pd.Series) -> str:
+    return f"{best.gain:.3f} ± {best.gain_margin:.3f}" if best.gain else "0"
 
 
 def _cross(best: pd.Series) -> str:

@@ -109,7 +109,7 @@ class Profile:
 _REAL = ("cifar10", "cifar100", "sst2")
 PROFILES = {
     "quick": Profile(("digits",)),
-    # One core passes 5 to 10 images a second through DINOv2, so most test images are left out.
+    # One core passes about 5 images a second through DINOv2, so most test images are left out.
     "cpu": Profile(_REAL, test_images=2_000),
     "gpu": Profile(_REAL),
     "paper": Profile(_REAL, seeds=(0, 1, 2, 3, 4), more_draws=10, partial_sets=False),

@@ -24,8 +24,8 @@ class Scale:
         cure: The factor on the prior's variances that is tried as a cure at λ = 1.
         window: The epochs whose draws are scored together. The first window is the warm-up.
         step: As `sgmcmc` takes it. Ours is the same at every λ, so that all go at one pace.
-        members, sgd_epochs: Of the deep ensemble. Its first member is the SGD baseline, and the
-            centre of the Laplace posteriors.
+        members, sgd_epochs: Of the deep ensemble. The SGD baseline is its members' mean score,
+            and the first member is the centre of the Laplace posteriors.
         laplace_draws: About as many as half a chain has, since more draws lower an average's NLL.
     """
 

@@ -104,8 +104,7 @@ def methods(results: Results) -> pd.DataFrame:
 
     That is the first with Laplace posteriors. SGD and the ensemble have no λ, and repeat at each.
     """
-    study = results["laplace"].study.iloc[0]
-    results = Results(tuple(entry for entry in results.entries if entry.unit.study == study))
+    results = results.where(study=results["laplace"].study.iloc[0])
     tempering = results.where(stage="chain").entries[0].unit.config["tempering"]
     laplace = results["laplace"][results["laplace"].tempering == tempering]
     trained = {"SGD": results["sgd"], "deep ensemble": results["ensemble"]}
