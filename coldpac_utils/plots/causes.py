@@ -31,7 +31,7 @@ TITLES = {
     "mnist_augmented": "MNIST, shifted",
 }
 METHODS = {"hmc": "exact (HMC)", "isotropic": "isotropic", "diagonal": "diagonal", "kfac": "KFAC"}
-_TEMPERED = {"likelihood": "likelihood tempered", "posterior": "whole posterior tempered"}
+_TEMPERED = {"likelihood": "Likelihood tempered", "posterior": "Whole posterior tempered"}
 _LOOKS: list[dict[str, Any]] = [
     {"color": "black"},
     style.BOUND | {"linestyle": "--"},
@@ -78,7 +78,7 @@ def changes(curves: pd.DataFrame, panels: Mapping[str, Sequence[str]]) -> Figure
                 ax.fill_between(rows["lam"], *band, color=look["color"], alpha=0.12, linewidth=0)
         if len(cells) > len(panels):  # The two temperings share their axes, to be compared by eye.
             ax.set(xlim=(0.09, 11), ylim=_SHARED_CHANGE)
-            title = f"{title}: {_TEMPERED[tempering]}"
+            title = f"{_TEMPERED[tempering]}\n{title}"
         else:
             low, high = ax.dataLim.intervaly
             ax.set_ylim(min(1.1 * low, -0.02), min(high, max(_HIGHEST_CHANGE, -low)))
