@@ -255,7 +255,7 @@ def _report(options: argparse.Namespace) -> None:
 
 
 def _predict(options: argparse.Namespace) -> None:
-    from coldpac_utils.publishing.predict import predict
+    from coldpac_utils.publishing.report.predict import predict
 
     with _plain_errors():
         rows = predict(options.report, options.file, options.out, _spelling(options))

@@ -11,7 +11,7 @@ from coldpac_utils.bounds import holdout, kl_inverse
 from coldpac_utils.own_table.spelling import Spelling
 from coldpac_utils.own_table.table_study import study
 from coldpac_utils.own_table.user_table import load_user_table
-from coldpac_utils.publishing.report_page import page
+from coldpac_utils.publishing.report.page import page
 
 TRIALS = 4  # If each bound fails one time in 20, two failures have a chance of 1.4%.
 

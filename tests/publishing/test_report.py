@@ -15,7 +15,7 @@ from coldpac_utils.own_table.user_table import load_user_table
 from coldpac_utils.publishing import PublishingError, report
 from coldpac_utils.publishing.cli import main
 from coldpac_utils.publishing.destination import Destination
-from coldpac_utils.publishing.report_page import page
+from coldpac_utils.publishing.report.page import page
 
 HOSTILE = '=<b id="x">$\\frac{$ {{ 1 }} "\'é\\'
 NOISE = 5000

@@ -90,7 +90,7 @@ def page(table: UserTable, findings: Findings, file_name: str, seed: int) -> str
     templates.filters["shell"] = shlex.quote
     templates.filters["with_options"] = _with_options
     templates.filters["plain"] = lambda value: f"{value:,.10g}"
-    source = Path(__file__).with_name("report_template.html").read_text(encoding="utf-8")
+    source = Path(__file__).with_name("template.html").read_text(encoding="utf-8")
     return templates.from_string(source).render(
         table=table,
         findings=findings,

@@ -36,7 +36,7 @@ def report(
     # This refuses a bad table before torch loads.
     if doubt := load_user_table(file, target, task, spelling, seed, group).subjects.doubt:
         say(f"The report will give no guarantee. {doubt}")
-    notebook = jupytext.read(Path(__file__).with_name("report_notebook.md"), fmt="md:myst")
+    notebook = jupytext.read(Path(__file__).with_name("notebook.md"), fmt="md:myst")
     with tempfile.TemporaryDirectory(prefix="coldpac-") as scratch:
         given: dict[str, Any] = {
             "file": str(file.resolve()),
@@ -58,7 +58,7 @@ def write_report(table: UserTable, findings: Findings, name: str, seed: int, out
 
     The CSV holds no text from the user's file, so a spreadsheet finds no formula in it.
     """
-    from coldpac_utils.publishing.report_page import page  # loads matplotlib
+    from coldpac_utils.publishing.report.page import page  # loads matplotlib
 
     (out / "report.html").write_text(page(table, findings, name, seed), "utf-8", "replace")
     sweeps = findings.sweeps.assign(chosen=findings.sweeps.lam == findings.lam)
