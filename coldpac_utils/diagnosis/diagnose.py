@@ -21,8 +21,6 @@ from coldpac_utils.guest import warn
 from coldpac_utils.likelihoods import likelihood_named
 from coldpac_utils.likelihoods.interface import Likelihood
 from coldpac_utils.network.batches import Batches
-from coldpac_utils.network.batches.hashes import row_hashes
-from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.network import Output
@@ -30,7 +28,7 @@ from coldpac_utils.network.subset import Subset
 from coldpac_utils.plots.sweep import plot_diagnosis
 from coldpac_utils.posteriors.fit import fit, residual_variance
 from coldpac_utils.posteriors.posterior import LinearisedPosterior, Posterior
-from coldpac_utils.posteriors.problem import network_of
+from coldpac_utils.posteriors.problem import Examples, network_of
 from coldpac_utils.predictives.predict import check_options
 from coldpac_utils.weights.noise import stream
 
@@ -103,9 +101,9 @@ def diagnose(
     own, max_draws = checked_metrics(metrics), limited("max_draws", max_draws, "draws", least=4)
     batch_size = check_options("sampled", batch_size)
     subset = tuple(subset) if isinstance(subset, Iterator) else subset  # It may be read twice.
-    generator, hashes = stream(seed, "halves"), list[np.ndarray]()
+    generator, examples = stream(seed, "halves"), Examples(held_out, "held_out")
     with isolated():
-        given = Reading.of(held_out, "held_out").kept(lambda x, _: hashes.append(row_hashes(x)))
+        given = examples()
     if len(given) < _FEWEST_ROWS:
         raise ValueError(
             f"held_out has {len(given)} rows, and half must choose while half grade. Give at "
@@ -132,7 +130,7 @@ def diagnose(
         subset=subset,
         output=output,
     )
-    seen, rows = posterior.provenance.tuned_on, np.concatenate(hashes)
+    seen, rows = posterior.provenance.tuned_on, examples.hashes
     if seen is not None and np.isin(rows, seen).mean() > _MOSTLY:
         warn(
             "Most inputs in held_out are in train too. Unless they repeat by chance, the answer "

@@ -3,24 +3,20 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-import numpy as np
 from torch import Tensor, nn
 
 from coldpac_utils.checks import limited, one_of, positive, whole
 from coldpac_utils.likelihoods import likelihood_named
 from coldpac_utils.network.batches import Batches, with_progress
-from coldpac_utils.network.batches.hashes import row_hashes
-from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.network import Network, flatten
 from coldpac_utils.posteriors.cost import warn_if_slow
 from coldpac_utils.posteriors.curvature import STRUCTURES, fit_blocks
 from coldpac_utils.posteriors.evidence import evidence_optimal_variance
 from coldpac_utils.posteriors.posterior import Posterior, variances_by_name
-from coldpac_utils.posteriors.problem import Problem, network_of
+from coldpac_utils.posteriors.problem import Examples, Problem, network_of
 from coldpac_utils.predictives.cpu.layout import arrange_for_cpu
 
 
@@ -83,10 +79,7 @@ def fit(
         batch_size = whole("batch_size", batch_size)
     fits_noise = isinstance(noise_var, str) and noise_var == "residuals"
     variance = 1.0 if fits_noise else positive('noise_var, if not "residuals",', noise_var)  # type: ignore[arg-type]
-    scoring, hashes = likelihood_named(likelihood, variance), list[np.ndarray]()
-    examples = cache(
-        lambda: Reading.of(data, "data").kept(lambda x, _: hashes.append(row_hashes(x)))
-    )
+    scoring, examples = likelihood_named(likelihood, variance), Examples(data)
 
     with isolated():
         network = network_of(model, scoring, subset, output, examples)
@@ -100,7 +93,7 @@ def fit(
             network.likelihood = problem.short.likelihood = scoring.with_noise(noise)
         mc_samples = mc_samples or network.likelihood.default_mc_samples(problem.batches.y)
         posterior = fitted(problem, structure, mc_samples, seed, batch_size)
-    rows = np.concatenate(hashes)
+    rows = examples.hashes
     posterior = replace(posterior, network=network, provenance=problem.provenance.shaped(rows))
     if not isinstance(prior_var, str):
         return posterior.at(1.0, prior_var=prior_var)

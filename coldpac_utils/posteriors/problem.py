@@ -4,12 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from coldpac_utils.checks import one_of
 from coldpac_utils.likelihoods.interface import Likelihood
 from coldpac_utils.network.batches import Batches
+from coldpac_utils.network.batches.hashes import row_hashes
+from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.behaviour import check_weights, checked_examples
 from coldpac_utils.network.copying import plain_name, private_copy
 from coldpac_utils.network.frozen import cut_frozen_layers
@@ -17,6 +20,26 @@ from coldpac_utils.network.gradient_check import check_gradients
 from coldpac_utils.network.network import Network, Output, flatten
 from coldpac_utils.network.subset import Subset, check_draws_reach_the_output, choose_random
 from coldpac_utils.posteriors.provenance import Provenance
+
+
+class Examples:
+    """The user's data, read when first called for, so that a bad model is refused before that."""
+
+    def __init__(self, data: Any, name: str = "data") -> None:
+        self._hashes: list[np.ndarray] = []
+        self._batches: Batches | None = None
+        self._data, self._name = data, name
+
+    def __call__(self) -> Batches:
+        if self._batches is None:
+            reading = Reading.of(self._data, self._name)
+            self._batches = reading.kept(lambda x, _: self._hashes.append(row_hashes(x)))
+        return self._batches
+
+    @property
+    def hashes(self) -> np.ndarray:
+        """One for each row that was read. A certificate must know what shaped a posterior."""
+        return np.concatenate(self._hashes)
 
 
 def network_of(

@@ -3,25 +3,21 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from coldpac_utils.checks import limited, one_of, positive_grid, whole
 from coldpac_utils.likelihoods import likelihood_named
 from coldpac_utils.network.batches import Batches
-from coldpac_utils.network.batches.hashes import row_hashes
-from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.network import Network, flatten
 from coldpac_utils.posteriors.chains.hamiltonian import Run, Sampler
 from coldpac_utils.posteriors.chains.samples import Draws, Samples, diagnosed
 from coldpac_utils.posteriors.chains.targets import target_for
 from coldpac_utils.posteriors.posterior import variances_by_name
-from coldpac_utils.posteriors.problem import Problem, network_of
+from coldpac_utils.posteriors.problem import Examples, Problem, network_of
 from coldpac_utils.weights.gaussian import TEMPERINGS
 from coldpac_utils.weights.noise import stream
 
@@ -80,15 +76,12 @@ def hmc(
     0.9
     """
     lams = sorted(set(positive_grid("lams", lams)))
-    scoring, hashes = likelihood_named(likelihood, noise_var), list[np.ndarray]()
+    scoring, examples = likelihood_named(likelihood, noise_var), Examples(data)
     one_of("tempering", tempering, TEMPERINGS)
     chains, steps = limited("chains", chains), limited("steps", steps)
     draws, seed = limited("draws", draws, least=8), whole("seed", seed, least=0)
     warm_up = max(100, draws // 2) if warm_up is None else warm_up
     warm_up = limited("warm_up", warm_up, "draws", least=20)
-    examples = cache(
-        lambda: Reading.of(data, "data").kept(lambda x, _: hashes.append(row_hashes(x)))
-    )
 
     with isolated():
         network = network_of(model, scoring, subset, output, examples)
@@ -112,7 +105,7 @@ def hmc(
         sampler = Sampler(target, each, variance, tempering == "posterior", steps, generator)
         run = sampler.run(start, draws, warm_up)
         by_lam = draws_by_lam(sampler, run, lams, problem.short, problem.batches)
-    return Samples.of(network, by_lam, tempering, *hashes)
+    return Samples.of(network, by_lam, tempering, examples.hashes)
 
 
 def draws_by_lam(

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,6 @@ from torch import Tensor, nn
 from coldpac_utils.checks import limited, one_of, positive, positive_grid, whole
 from coldpac_utils.likelihoods import likelihood_named
 from coldpac_utils.network.batches import Batches
-from coldpac_utils.network.batches.hashes import row_hashes
-from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.frozen import cut_frozen_layers
 from coldpac_utils.network.gradient_check import check_gradients
@@ -30,7 +27,7 @@ from coldpac_utils.posteriors.chains.minibatches import Minibatches, streamed, t
 from coldpac_utils.posteriors.chains.samples import Draws, Samples, diagnosed
 from coldpac_utils.posteriors.chains.thermometers import thermometers, with_verdict
 from coldpac_utils.posteriors.posterior import variances_by_name
-from coldpac_utils.posteriors.problem import network_of
+from coldpac_utils.posteriors.problem import Examples, network_of
 from coldpac_utils.progress import bar
 from coldpac_utils.weights.gaussian import TEMPERINGS
 
@@ -103,15 +100,12 @@ def sgmcmc(
     1.0
     """
     lams = sorted(set(positive_grid("lams", lams)))
-    scoring, hashes = likelihood_named(likelihood, noise_var), list[np.ndarray]()
+    scoring, examples = likelihood_named(likelihood, noise_var), Examples(data)
     whole_posterior = one_of("tempering", tempering, TEMPERINGS) == "posterior"
     chains, batch_size = limited("chains", chains), limited("batch_size", batch_size)
     step, seed = None if step is None else positive("step", step), whole("seed", seed, least=0)
     if augment is not None and not callable(augment):
         raise TypeError("augment must be a function from a batch of inputs to another, or None.")
-    examples = cache(
-        lambda: Reading.of(data, "data").kept(lambda x, _: hashes.append(row_hashes(x)))
-    )
 
     with isolated():
         network = network_of(model, scoring, subset, output, examples)
@@ -123,7 +117,7 @@ def sgmcmc(
         batches, start = minibatches.batches, network.flat_weights()
         settings = {
             "model": [[name, digest(t)] for name, t in registered(network.model).items()],
-            "data": [digest(torch.from_numpy(np.concatenate(hashes))), digest(examples().y)],
+            "data": [digest(torch.from_numpy(examples.hashes)), digest(examples().y)],
             "prior_var or subset": list(variances.items()),
             **{"likelihood": likelihood, "noise_var": scoring.noise_var, "tempering": tempering},
             **{"cycle": cycle, "warm_up": tuned * cycle, "batch_size": batch_size, "step": step},
@@ -149,7 +143,7 @@ def sgmcmc(
             elif whole_posterior:
                 draws = draws.with_prior_tempered(variance)
             by_lam[lam] = replace(draws, report=with_verdict(draws.report))
-    return Samples.of(network, by_lam, tempering, *hashes)
+    return Samples.of(network, by_lam, tempering, examples.hashes)
 
 
 def _run(
