@@ -14,6 +14,7 @@ _KINDS = {
     "plain": "not augmented",
     "likelihood": "likelihood tempered",
     "cure": "another prior",
+    "gentle": "a third of the step",
 }
 TITLES = {
     f"{prefix}_{kind}": f"{network}, {title}"

@@ -36,12 +36,13 @@ def _units_of(study: str, set_up: SetUp, seed: int) -> list[Unit]:
 
     chains = [chain(lam) for lam in set_up.lams]
     if set_up.base:
-        return [_units_of(set_up.base, SET_UPS[set_up.base], seed)[0], *chains]
+        warm, cold, warmed, *_ = _units_of(set_up.base, SET_UPS[set_up.base], seed)
+        return [cold, warmed, chain(1.0, warmed)] if set_up.goes_on else [warm, *chains]
     warm, cold = chain(1.0), chain(COLD)
     warmed = chain(1.0, cold)
     members = [unit("train", "batch_size sgd_epochs", member=at) for at in range(scale.members)]
     return [
-        *(warm, cold, warmed, unit("pair", "", warm, warmed)),
+        *(warm, cold, warmed, unit("pair", "prior_var", warm, warmed)),
         *members,
         unit("ensemble", "", *members),
         unit("laplace", "prior_var laplace_draws", members[0], lams=set_up.lams),

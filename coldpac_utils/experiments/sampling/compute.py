@@ -154,11 +154,23 @@ def chain(unit: Unit, context: Context) -> Output:
 
 
 def pair(unit: Unit, context: Context) -> Output:
-    """The second halves of the two chains at λ = 1 together, with R-hat on the test predictions."""
+    """The second halves of the two chains at λ = 1 together, with R-hat on the test predictions.
+
+    A tensor's `move` is its root mean square change between draws, in prior standard deviations.
+    """
     draws = np.stack([each.weights["draws"] for each in context.inputs])
     model, (_, test) = _network(unit, context.device), _splits(unit, context.device)
     scores = _scores(model, draws, test, "r_hat", "ess", "mixed")
-    return Output({"pair": pd.DataFrame([{"study": unit.config["study"], **scores}])})
+    sizes = [weight.numel() for weight in _trainable(model).values()]
+    changes = torch.as_tensor(draws).diff(dim=1).split(sizes, dim=-1)
+    moves = [
+        {"tensor": name, "move": float((change.square().mean() / variance).sqrt())}
+        for (name, variance), change in zip(
+            _prior_var(unit.config, model).items(), changes, strict=True
+        )
+    ]
+    tables = {"pair": [scores], "moves": moves}
+    return Output({k: pd.DataFrame(rows).assign(study=unit.study) for k, rows in tables.items()})
 
 
 def train(unit: Unit, context: Context) -> Output:

@@ -47,7 +47,10 @@ class Scale:
 
 @dataclass(frozen=True)
 class SetUp:
-    """Chains at some λ. With a `base`, they are compared with that set-up's chains at λ = 1."""
+    """Chains at some λ. With a `base`, they are compared with that set-up's chains at λ = 1.
+
+    One that `goes_on` starts where the base's chain from a cold start ended.
+    """
 
     scale: Scale
     lams: tuple[float, ...]
@@ -55,6 +58,7 @@ class SetUp:
     tempering: str = "posterior"
     cured: bool = False
     base: str | None = None
+    goes_on: bool = False
 
 
 # fmt: off
@@ -80,12 +84,15 @@ RESNET = Scale(
 def _set_ups(prefix: str, scale: Scale) -> dict[str, SetUp]:
     main = SetUp(scale, LAMS)
     base = f"{prefix}_augmented"
+    # Too long a step would spoil the chain at λ = 1, and the thermometers might not show it.
+    gentle = replace(scale, step=scale.step and scale.step / 3, epochs=2 * scale.window)
     return {
         base: main,
         f"{prefix}_plain": replace(main, lams=(1.0, COLD), augment=False),
         # At λ = 1 the two temperings are one posterior.
         f"{prefix}_likelihood": replace(main, lams=(COLD,), tempering="likelihood", base=base),
         f"{prefix}_cure": replace(main, lams=(1.0,), cured=True, base=base),
+        f"{prefix}_gentle": SetUp(gentle, (1.0,), base=base, goes_on=True),
     }
 
 

@@ -21,10 +21,14 @@ def test_the_cpu_profile_has_the_chains_of_the_protocol():
             for rest in [(0.3, 0), (1, 0), (1, 1), (3, 0), (10, 0), (30, 0)]
         ),
         ("small_cure", 1, 0),
+        ("small_gentle", 1, 1),
         ("small_likelihood", 10, 0),
         *(("small_plain", *rest) for rest in [(1, 0), (1, 1), (10, 0)]),
     ]
-    assert all(need.config["lam"] == 10 for unit in chains for need in unit.needs)
+    *others, gentle = (unit for unit in chains if unit.needs)
+    assert all(unit.needs[0].config["lam"] == 10 for unit in others)
+    assert gentle.needs == (others[0],)
+    assert gentle.config["step"] == pytest.approx(others[0].config["step"] / 3)
 
 
 def test_a_build_starts_no_chain():
@@ -87,3 +91,13 @@ def test_the_second_warm_chain_starts_from_the_last_cold_draw(tiny_gpu_profile, 
     assert spans.nll.to_numpy() == pytest.approx(expected, rel=1e-4) and set(spans.start) == {
         "cold"
     }
+
+
+def test_a_move_is_measured_within_each_chain_and_in_prior_deviations(tiny_gpu_profile, tmp_path):
+    unit = sampling.units("gpu")[3]
+    unit = replace(unit, config=unit.config | {"prior_var": 4.0})
+    draws = compute._flat(compute._network(unit, "cpu")).numpy() + np.zeros((3, 1), "float32")
+    draws[1, -10:] += 0.5  # These are the last layer's biases.
+    chains = (Output({}, {"draws": draws}), Output({}, {"draws": -draws}))
+    moves = compute.pair(unit, Context("cpu", chains, tmp_path)).tables["moves"].move
+    assert moves.iloc[-1] == pytest.approx(0.25) and not moves.iloc[:-1].any()
