@@ -199,11 +199,11 @@ class Unit:
 
 
 def study_of(recipe: Mapping[str, Any]) -> str:
-    """Return the ``study`` that a unit's first stage names, or else its data set.
+    """Return the ``study`` that a unit or its nearest earlier stage names, or else its data set.
 
     Several studies can share a data set, and a study can run on a partial copy of its own.
     """
-    while recipe["needs"]:
+    while recipe["needs"] and "study" not in recipe["config"]:
         recipe = recipe["needs"][0]
     return recipe["config"].get("study", recipe["dataset"])
 

@@ -40,9 +40,12 @@ def test_causes_quotes_its_files():
 def test_sampling_quotes_its_files():
     numbers = quoted(sampling, on_chains)
     runs = files("sampling/cifar10/*/spans.csv").query("span == 'run' and to_epoch == 750")
-    least = runs.groupby("lam")[["nll", "error"]].min()
-    assert numbers["gap"] == pytest.approx(least.nll[1] - least.nll[10])
-    assert [numbers["warm_error"], numbers["cold_error"]] == least.error.tolist()
+    least = runs.groupby(["study", "lam"])[["nll", "error"]].min()
+    augmented, plain = least.loc["small_augmented"], least.loc["small_plain"]
+    assert numbers["gap"] == pytest.approx(augmented.nll[1] - augmented.nll[10])
+    assert [numbers["warm_error"], numbers["cold_error"]] == augmented.error[[1, 10]].tolist()
+    assert [numbers["plain_warm_error"], numbers["plain_cold_error"]] == plain.error.tolist()
+    assert numbers["cured"] == least.nll["small_cure", 1]
 
 
 def test_classification_quotes_its_files():

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from coldpac_utils.experiments.sampling.protocol import COLD, PUBLISHED, RESNET
+from coldpac_utils.experiments.sampling.protocol import COLD, PUBLISHED, RESNET, SET_UPS
 from coldpac_utils.plots.sampling import chain_name
 from coldpac_utils.runs.results import Results
 
@@ -42,6 +42,26 @@ def windows(results: Results) -> pd.DataFrame:
     return results["spans"].query("span == 'window'")
 
 
+def has_variations(results: Results) -> bool:
+    """Whether any set-up here is compared with a base."""
+    return any(SET_UPS[entry.unit.study].base for entry in results.entries)
+
+
+def variations(results: Results) -> pd.DataFrame:
+    """Return the `windows` of the set-ups that have a base, after the base's at λ = 1 and cold.
+
+    A chain that goes on from another counts its epochs from that one's start.
+    """
+    rows = windows(results)
+    varied = {study: SET_UPS[study] for study in rows.study.unique() if SET_UPS[study].base}
+    bases = rows.study.isin([set_up.base for set_up in varied.values()])
+    lengths = rows[rows.start == "cold"].groupby("study").to_epoch.max()
+    before = {study: lengths[each.base] if each.goes_on else 0 for study, each in varied.items()}
+    rows = pd.concat([rows[bases & rows.lam.isin([1, COLD])], rows[rows.study.isin(varied)]])
+    shift = rows.study.map(before).fillna(0)
+    return rows.assign(from_epoch=rows.from_epoch + shift, to_epoch=rows.to_epoch + shift)
+
+
 def gaps(results: Results) -> pd.DataFrame:
     """Compare λ = 1 with the cold chain, at half the chains' length and at their whole length.
 
@@ -78,7 +98,7 @@ def better_chains(results: Results) -> pd.DataFrame:
 def checks(results: Results) -> pd.DataFrame:
     """Return each chain's scores and diagnostics, and those of the two at λ = 1 together.
 
-    The R-hat of the two is that of their test predictions.
+    The R-hat of the two is that of their test predictions. A chain too short to judge has none.
     """
     which = ["study", "seed", "lam", "start"]
     chains = second_halves(results)[which + _SCORES].merge(results["diagnostics"], on=which)
@@ -88,6 +108,7 @@ def checks(results: Results) -> pd.DataFrame:
         verdict = results["pair"].mixed.map({True: "mixed", False: "not converged"})
         parts.append(results["pair"].assign(chain="both at λ = 1", verdict=verdict))
     rows = pd.concat(parts).sort_values(["study", "seed"], kind="stable")
+    rows["r_hat"] = rows.r_hat.where(np.isfinite(rows.r_hat))
     return rows.assign(seed=rows.seed.map("seed {}".format)).set_index(["study", "seed", "chain"])
 
 
@@ -100,22 +121,18 @@ def beside_published(results: Results) -> pd.DataFrame:
 
 
 def methods(results: Results) -> pd.DataFrame:
-    """Return the test scores of each `method` at each λ, as means over seeds, for one set-up.
+    """Return the test scores of each `method` at each λ, as means over seeds.
 
-    That is the first with Laplace posteriors. SGD and the ensemble have no λ, and repeat at each.
+    Only set-ups with Laplace posteriors count. SGD and the ensemble have no λ, and repeat at each.
     """
-    results = results.where(study=results["laplace"].study.iloc[0])
     tempering = results.where(stage="chain").entries[0].unit.config["tempering"]
     laplace = results["laplace"][results["laplace"].tempering == tempering]
-    trained = {"SGD": results["sgd"], "deep ensemble": results["ensemble"]}
+    grid = laplace[["study", "lam"]].drop_duplicates()
     parts = [
-        better_chains(results).assign(method="chains"),
         laplace.assign(method="Laplace, " + laplace.predictive),
-        *(
-            rows.assign(method=name, lam=lam)
-            for name, rows in trained.items()
-            for lam in laplace.lam.unique()
-        ),
+        better_chains(results).merge(grid).assign(method="chains"),
+        results["sgd"].merge(grid).assign(method="SGD"),
+        results["ensemble"].merge(grid).assign(method="deep ensemble"),
     ]
-    means = pd.concat(parts).groupby(["method", "lam"], sort=False)[_SCORES].mean()
+    means = pd.concat(parts).groupby(["study", "method", "lam"], sort=False)[_SCORES].mean()
     return means.reset_index()

@@ -27,7 +27,7 @@ def test_the_cpu_profile_has_the_chains_of_the_protocol():
     ]
     *others, gentle = (unit for unit in chains if unit.needs)
     assert all(unit.needs[0].config["lam"] == 10 for unit in others)
-    assert gentle.needs == (others[0],)
+    assert gentle.needs == (others[0],) and gentle.study == "small_gentle"
     assert gentle.config["step"] == pytest.approx(others[0].config["step"] / 3)
 
 
