@@ -64,17 +64,17 @@ def tiny_gpu_profile(monkeypatch):
 
 
 def test_the_gpu_profile_rehearsed_on_the_cpu(folders, tiny_gpu_profile):
-    studies = ["resnet_augmented", "resnet_likelihood", "resnet_cure"]
+    studies = ["resnet_augmented", "resnet_likelihood", "resnet_cure", "resnet_gentle"]
     results = run(sampling.units("gpu", studies), device="cpu")
     last = results["spans"].query("span == 'run' and to_epoch == 2")
-    assert len(last) == last.nll.nunique() == 5 and np.isfinite(last.nll).all()
+    assert len(last) == last.nll.nunique() == 6 and np.isfinite(last.nll).all()
     # A Gibbs NLL is the mean over the draws, so it ties the tables to one another.
     assert results["pair"].gibbs_nll[0] == pytest.approx(
         last.query("study == 'resnet_augmented' and lam == 1").nll.mean(), rel=1e-4
     )
     assert results["ensemble"].gibbs_nll[0] == pytest.approx(results["sgd"].nll.mean(), rel=1e-4)
     # The chapter's tables keep the set-ups apart.
-    assert len(summary.checks(results)) == 6 and len(summary.gaps(summary.paired(results))) == 2
+    assert len(summary.checks(results)) == 7 and len(summary.gaps(summary.paired(results))) == 2
     chains = summary.methods(results).query("method == 'chains'").set_index("lam").nll
     assert chains[10] == last.query("study == 'resnet_augmented' and lam == 10").nll.item()
     assert len(results["laplace"]) == 8 and np.isfinite(results["laplace"].nll).all()
