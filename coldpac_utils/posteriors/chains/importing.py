@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,13 @@ from torch import Tensor, nn
 from coldpac_utils.checks import one_of, positive
 from coldpac_utils.likelihoods import likelihood_named
 from coldpac_utils.network.batches import Batches
-from coldpac_utils.network.batches.hashes import row_hashes
-from coldpac_utils.network.batches.reading import Reading
 from coldpac_utils.network.behaviour import checked_examples
 from coldpac_utils.network.copying import plain_name
 from coldpac_utils.network.isolation import isolated
 from coldpac_utils.network.network import Network, flatten
 from coldpac_utils.network.state import listed, registered
 from coldpac_utils.posteriors.chains.samples import Draws, Samples, diagnosed
-from coldpac_utils.posteriors.problem import network_of
+from coldpac_utils.posteriors.problem import Examples, network_of
 from coldpac_utils.weights.gaussian import TEMPERINGS
 
 _FORMS = "a (draws, d) or (chains, draws, d) array, or a list of modules or of state dicts"
@@ -60,16 +57,15 @@ def from_samples(
     >>> cp.from_samples(ensemble[0], {1.0: ensemble}).predict(torch.zeros(4, 3)).shape
     torch.Size([4, 2])
     """
-    scoring, hashes = likelihood_named(likelihood, noise_var), list[np.ndarray]()
+    scoring, read = likelihood_named(likelihood, noise_var), Examples(data)
     one_of("tempering", tempering, TEMPERINGS)
     if not isinstance(draws, Mapping) or not draws or any(isinstance(key, str) for key in draws):
         raise TypeError(f"draws must map each λ to {_FORMS}, as in {{1.0: draws}}.")
 
-    @cache
     def examples() -> Batches:
         if data is None:
             raise ValueError('subset="last_layer" needs data, to see which layer runs last.')
-        return Reading.of(data, "data").kept(lambda x, _: hashes.append(row_hashes(x)))
+        return read()
 
     with isolated():
         network = network_of(model, scoring, subset, output, examples)
@@ -83,7 +79,7 @@ def from_samples(
             tempering != "likelihood"
         ):  # Without the prior, we know only a part of what λ multiplies.
             by_lam = {lam: replace(own, tempered=None) for lam, own in by_lam.items()}
-    return Samples.of(network, by_lam, tempering, *hashes)
+    return Samples.of(network, by_lam, tempering, *([] if data is None else [read.hashes]))
 
 
 def _read(network: Network, given: Any, name: str) -> Draws:
