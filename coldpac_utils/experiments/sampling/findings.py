@@ -38,18 +38,19 @@ def quoted(stored: Results) -> dict[str, Any]:
     }
 
 
-def _by_window(stored: Results, score: str) -> Any:
+def _nll_by_window(stored: Results) -> Any:
     """A row for each set-up, λ and start, and a column for each window."""
     rows = summary.windows(stored)
-    return rows.pivot(index=["study", "lam", "start"], columns="to_epoch", values=score)
+    return rows.pivot(index=["study", "lam", "start"], columns="to_epoch", values="nll")
 
 
 def _chains(stored: Results) -> dict[str, Any]:
     gaps: Any = summary.gaps(summary.paired(stored))
-    augmented, plain, nll = gaps.loc[_AUGMENTED], gaps.loc[_PLAIN], _by_window(stored, "nll")
+    augmented, plain, nll = gaps.loc[_AUGMENTED], gaps.loc[_PLAIN], _nll_by_window(stored)
     warm, cold = nll.loc[_PLAIN, 1, "untrained"], nll.loc[_PLAIN, COLD, "untrained"]
     assert warm.is_monotonic_decreasing, "the other goes on improving"
     assert cold.iloc[-1] > max(cold.iloc[0], warm.iloc[-1]), "the cold chain overfits"
+    assert plain.warmed.iloc[1] < plain.untrained.iloc[1], "the chain that started cold is quoted"
     later = nll.loc[_AUGMENTED, 1, "cold"].iloc[1:]
     assert later.max() - later.min() < 0.02, "the chain that started cold stays level"
     helped = plain.iloc[1] > augmented.iloc[1]
@@ -90,7 +91,7 @@ def _variations(stored: Results) -> dict[str, Any]:
     likelihood, cured = nll["small_likelihood"].item(), nll["small_cure"].item()
     assert abs(likelihood - cold) < 0.03, "the other tempering does as well"
     assert 0 < untrained - cured < (untrained - cold) / 4, "a wider prior is no cure"
-    falling = _by_window(stored, "nll").loc["small_cure", 1, "untrained"]
+    falling = _nll_by_window(stored).loc["small_cure", 1, "untrained"]
     assert falling.is_monotonic_decreasing, "it is still falling"
     # A shorter step makes the draws more alike, so single draws are compared, and not averages.
     draw = halves.gibbs_nll
